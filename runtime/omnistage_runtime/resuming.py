@@ -64,7 +64,7 @@ class Past(NamedTuple):
     """How far a request had come on an earlier replica. `Engine.take_up` is given it."""
 
     said: EmittedChunks
-    """For CONTINUE: the chunks that the engine has already produced."""
+    """The emitted chunks: those that the engine has already produced. It is set for CONTINUE."""
     mark: Mark = _START
     """For SEEK: the position from which to continue. The input begins after `mark.after`."""
 

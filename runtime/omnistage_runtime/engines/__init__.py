@@ -3,12 +3,12 @@
 Modules, from the top layer down:
 
 - `registry`: finds the class for a stage's `engine`.
-- `vllm`: language and speech-to-text models on vLLM, and KV cache transfer.
-- `diffusion`: image and video models on diffusers.
-- `piper`: the acoustic model and the vocoder of a Piper voice.
-- `snac`: the SNAC audio codec.
-- `code2wav`: streaming decoding of any codec's frames into audio.
-- `weights`: finds or downloads a stage's model files.
+- `vllm`: language models (chat, Orpheus) and speech to text (Whisper) on vLLM, and disaggregated prefill.
+- `diffusion`: image and video generation on diffusers (FLUX.2, Z-Image, MiniMax-H3 and others).
+- `piper`: text to speech (TTS) with a Piper voice, as an acoustic model and a vocoder.
+- `snac`: the vocoder for the SNAC audio codec, whose codes Orpheus generates.
+- `code2wav`: the base of every vocoder: streaming, batched decoding of a codec's frames into audio.
+- `weights`: finds a stage's model files, or downloads them from Hugging Face.
 - `torch_devices`: the PyTorch device of a stage.
 - `arguments`: validates engine arguments.
 - `base`: the `Engine` interface and its `Context`.

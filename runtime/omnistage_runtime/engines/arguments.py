@@ -11,7 +11,10 @@ _Settings = TypeVar("_Settings", bound=BaseModel)
 
 
 def parse(kind: type[_Settings], given: Json, where: str = "the stage") -> _Settings:
-    """Return the settings as the model `kind`, or raise a `StartError` that names the invalid ones."""
+    """Validate `given` with the pydantic class `kind`, and return the instance.
+
+    Raise a `StartError` that names the invalid settings. `where` tells the user where they were set.
+    """
     try:
         return kind.model_validate(given)
     except ValidationError as error:

@@ -37,17 +37,23 @@ class Engine(abc.ABC):
     tokenizer: Any = None
     """The model's tokenizer, if it has one, for processors in this stage."""
     abilities: frozenset[str] = frozenset()
-    """The optional features that it supports. A request that needs any other is rejected."""
+    """The optional features that the engine supports. A request that needs any other is rejected."""
     voice_names: Sequence[str] = ()
     """The voices that a request may name, for the gateway to list."""
     edits = True
-    """False if it takes no input images. The gateway then does not offer the task `edit`."""
+    """Whether the engine takes input images. If not, the gateway does not offer the task `edit`."""
     concurrency: int | None = None
-    """How many requests it can work on at once without queueing any. None if that is not known."""
+    """How many requests the engine can work on at once without queueing. None if that is not known."""
     steps = 0
-    """Increment it, from any thread, at each step that yields no chunk, or such work looks like a hang."""
+    """A counter that shows progress to the stall watchdog.
+
+    Increment it at each step that yields no chunk, or that work looks like a hang. Any thread may do so.
+    """
     meter: Meter | None = None
-    """The engine's own measure of its load. If it is set, `steps` count as progress, and chunks do not."""
+    """The engine's own measure of its load.
+
+    With a meter, only `steps` count as progress for the stall watchdog, and output chunks do not.
+    """
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -57,13 +63,19 @@ class Engine(abc.ABC):
         """Yield one request's output. Requests run concurrently, and an aborted one is cancelled."""
 
     def resumption(self, params: Json) -> resuming.Way | str:
-        """Return how another replica can resume this request, or why not, as words after the stage's name."""
+        """Return how another replica can resume this request.
+
+        If it cannot be resumed, return the reason as a string that completes "the stage NAME ...".
+        """
         return "has an engine that does not support that"
 
     def take_up(
         self, params: Json, inputs: AsyncIterator[Chunk], past: resuming.Past
     ) -> AsyncGenerator[Chunk, None]:
-        """Resume a request that another replica began, and yield the rest. It serves CONTINUE and SEEK."""
+        """Resume a request that another replica began, and yield the rest of its output.
+
+        It is called instead of `generate` when `resumption` has returned CONTINUE or SEEK.
+        """
         raise NotImplementedError
 
     def admit(self, params: Json) -> None:  # noqa: B027
@@ -74,11 +86,14 @@ class Engine(abc.ABC):
         return contextlib.nullcontext()
 
     def rehearsal(self) -> tuple[Json, list[Chunk]] | None:
-        """Return the parameters and input of a warm-up request, which runs before the stage becomes ready."""
+        """Return the warm-up request, as its parameters and its input chunks, or None for no warm-up.
+
+        The stage becomes ready only after this request has succeeded.
+        """
         return None
 
     def rehearsals(self) -> list[tuple[Json, list[Chunk]]]:
-        """Return all warm-up requests. Override it if there are several. They run concurrently."""
+        """Return all warm-up requests, which run concurrently. Override this method to have several."""
         rehearsal = self.rehearsal()
         return [rehearsal] if rehearsal else []
 

@@ -1,7 +1,7 @@
 """An engine's utilization and queue length, integrated over time.
 
 By default, a stage derives both from the states of its requests. An engine keeps its own meter if those
-states mislead, for example because it reads input ahead of its work.
+states do not show its load, for example because it reads input long before it works on that input.
 """
 
 import time
@@ -31,8 +31,9 @@ class Meter:
         self.busy = 0.0
         self.waiting = 0
         self.chunks = 0
-        """The audio chunks that had a playback deadline."""
+        """The number of audio chunks that had a playback deadline."""
         self.late_chunks = 0
+        """The number of those chunks that the engine finished late, although their input was in time."""
 
     def set(self, busy: float, waiting: int) -> None:
         """Set the share of the engine's capacity that is in use, and the number of requests that wait."""

@@ -6,10 +6,10 @@ It loads no model, and its only state is the requests in flight. One server runs
 Modules, from the top layer down:
 
 - `pod`: the entry point in a gateway pod. It chooses the backend and starts discovery.
-- `server`: serves the API port and the admin port, and drains them.
+- `server`: serves the API port and the admin port until the gateway shuts down.
 - `app`: the ASGI app of the API port.
 - `admin`: the admin port, with `/load` and `/metrics`.
-- `drain`: graceful shutdown.
+- `drain`: graceful shutdown after SIGTERM.
 - `reachability`: tracks the stages that the gateway cannot reach.
 - `playground`: the web page at `/`.
 - `native`: the backend for native stages, which implements the OpenAI routes.

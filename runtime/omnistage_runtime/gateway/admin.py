@@ -31,7 +31,7 @@ async def serving(
     tracker = ReachabilityTracker(backend.faults, watcher)
 
     async def report_load(_: web.Request) -> web.Response:
-        report = admission.load(backend.wanted()).model_copy(update={"reachability": tracker.report()})
+        report = admission.load(backend.wanted_stages()).model_copy(update={"reachability": tracker.report()})
         return web.Response(body=report.model_dump_json().encode(), content_type=media_types.JSON)
 
     routes: dict[str, admin_server.Handler] = {load.PATH: report_load}

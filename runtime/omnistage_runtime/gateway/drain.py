@@ -19,13 +19,17 @@ logger = logging.getLogger(__name__)
 FLUSH_SECONDS = 1
 """The time that the errors of cancelled requests get to reach their clients."""
 
-# httpx, under OpenAI's Python client, and Node drop an idle connection after 5 s, and aiohttp after 15.
+# How long a client may reuse an idle connection. httpx (which OpenAI's Python client uses) and Node drop one
+# after 5 s, and aiohttp after 15 s.
 _CLIENT_POOL_SECONDS = 16
 _POLL_SECONDS = 0.05
 
 
 def linger_seconds(drain_seconds: float) -> float:
-    """Return how long idle connections stay open. The last request on one needs time to finish."""
+    """Return how long idle connections stay open during a drain.
+
+    It is at most half of the drain, because the last request on such a connection needs time to finish.
+    """
     return min(_CLIENT_POOL_SECONDS, drain_seconds / 2)
 
 

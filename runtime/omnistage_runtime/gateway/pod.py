@@ -32,6 +32,7 @@ class GatewayConfig(NamedTuple):
     """A label selector for the EndpointSlices of all revisions, whose pods may still hold video jobs."""
     drain_seconds: int
     wake_seconds: int | None
+    """How long a request waits for a cold start. None if the pipeline never scales to zero."""
 
 
 def run(config: GatewayConfig, options: GatewayOptions) -> None:

@@ -20,19 +20,21 @@ class ReachabilityTracker:
         self._check = check
         self._watcher = watcher
         self._faults: Mapping[int, StageFault] = {}
-        self._since: dict[int, float] = {}
+        self._unreachable_since: dict[int, float] = {}
 
     async def run(self) -> NoReturn:
         while True:
             self._faults = await self._check()
-            self._since = {stage_id: self._since.get(stage_id, time.monotonic()) for stage_id in self._faults}
+            self._unreachable_since = {
+                stage_id: self._unreachable_since.get(stage_id, time.monotonic()) for stage_id in self._faults
+            }
             await asyncio.sleep(CHECK_SECONDS)
 
     def report(self) -> Reachability:
         """Return the unreachable stages, and the failure of discovery if there is one."""
         now = time.monotonic()
         unreachable = [
-            UnreachableStage(stage_id=stage_id, fault=fault, seconds=now - self._since[stage_id])
+            UnreachableStage(stage_id=stage_id, fault=fault, seconds=now - self._unreachable_since[stage_id])
             for stage_id, fault in self._faults.items()
         ]
         discovery = self._watcher.failure() if self._watcher else None

@@ -38,7 +38,13 @@ async def _stop(server: HttpServer, admission: AdmissionController, seconds: flo
     clock = asyncio.get_running_loop().time
     deadline = clock() + seconds
     try:
-        await drain.wait(admission, seconds, linger, server.stop_listening, server.connection_count)
+        await drain.wait(
+            admission,
+            seconds,
+            linger,
+            stop_listening=server.stop_listening,
+            connection_count=server.connection_count,
+        )
     except asyncio.CancelledError:
         await server.close(0)
         raise

@@ -1,6 +1,7 @@
 """Image, video and audio files. The gateway only probes a file, and a stage decodes it.
 
-Every call blocks, so make it off the event loop.
+To *probe* a file is to validate it and read its size and duration, as ffprobe does. A `param` argument names
+the request's field that holds the file, for errors. Every function blocks, so call it outside the event loop.
 
 Modules, from the top layer down:
 
@@ -14,7 +15,7 @@ Modules, from the top layer down:
 - `truncation`: detects an image file that is cut short.
 - `splitting`: splits concatenated audio or video files, and detects those that are cut short.
 - `mp4_index`: limits the packets that an MP4's index may claim.
-- `elementary`: parses the frame headers of MP3 and raw AAC.
+- `elementary`: parses the frame headers of MP3 and raw AAC, which are elementary streams with no container.
 - `frames`: stacks frames of any format into one array.
 - `limits`: the size limits on media.
 """

@@ -17,11 +17,12 @@ from omnistage_runtime.media import containers, elementary, limits, splitting
 _LAYOUTS = {1: "mono", 2: "stereo"}
 # By how many seconds a header's duration may exceed the audio's, in formats that `splitting` cannot check.
 _DURATION_TOLERANCE = {"aiff": 0.001, "flac": 0.001, "mp3": 0.1}
-# Far outside these, a resampler takes seconds and gigabytes to set up.
+# With a sample rate far outside this range, a resampler takes seconds and gigabytes to set up.
 _PLAUSIBLE_RATES = range(1000, 768_001)
-# Up to this many, FFmpeg knows where each channel belongs. Of larger counts it knows only a few.
+# FFmpeg knows the speaker layout for up to this many channels, and for only a few larger counts.
 _MAX_CHANNELS = 8
-# A cut or a join spoils a frame or two of MP3 or raw AAC. Players pass over those, and they become silence.
+# Cutting or concatenating MP3 or raw AAC corrupts a frame or two. Players skip such frames. Here they are
+# replaced with silence.
 _MAX_BAD_FRAMES = 3
 # The resampler gives blocks of this many samples, since each block costs several calls.
 _BLOCK_SAMPLES = 1 << 14
@@ -50,7 +51,7 @@ def decode(
 
     `start` is the first sample's time on the file's clock. Until the track begins, there is silence.
     """
-    # It grows in place, so a long recording in mono is held only once.
+    # A bytearray grows in place, so a long mono recording is in memory only once.
     decoded = bytearray()
     count = 0
     # The samples from `start` to the beginning of the track. It is negative if the track begins earlier.
@@ -85,9 +86,12 @@ def _default_track(file: InputContainer, param: str) -> av.AudioStream:
 
 
 def _only_track(file: InputContainer, param: str) -> av.AudioStream:
-    """Return the default track if the others are its translations. Otherwise they may hold other speakers."""
+    """Return the default track. Raise `RequestError` unless all other tracks are in other languages.
+
+    A track in the same language may hold another speaker, whose words would be lost.
+    """
     chosen = _default_track(file, param)
-    # A track with no decoder is a phone's spatial audio, beside the same in stereo.
+    # A track with no decoder is ignored. It is a phone's spatial audio, which duplicates the stereo track.
     others = [track for track in file.streams.audio if track is not chosen and track.codec_context]
     if any(track.language in (None, "und", chosen.language) for track in others):
         message = f"The file has {len(others) + 1} audio tracks; mix them into one, or send each alone."
@@ -145,8 +149,8 @@ def _resampled(
     for (stored_rate, stored_layout), run in runs:
         if stored_rate not in _PLAUSIBLE_RATES:
             raise containers.damaged_file_error(f"it claims {stored_rate:,} samples a second", param)
-        # Mono stays mono here, since FFmpeg would spread it over two channels at 3 dB less. And it would let
-        # a downmix of floats exceed 1.
+        # Mono stays mono here, because FFmpeg would lower it by 3 dB when it copies it to two channels.
+        # `rematrix_maxval` keeps a downmix of floats from exceeding 1.
         layout = _LAYOUTS[1 if av.AudioLayout(stored_layout).nb_channels == 1 else channels]
         resampler = av.AudioResampler("fltp", layout, rate, _BLOCK_SAMPLES, options={"rematrix_maxval": "1"})
         for frame in itertools.chain(run, [None]):
@@ -165,6 +169,7 @@ def _mixed(resampler: av.AudioResampler, frame: av.AudioFrame | None, param: str
 
 
 def _check_length(source: splitting.MediaFile, file: InputContainer, seconds: float, param: str) -> None:
+    """Raise `RequestError` if the audio is shorter than the file's header states."""
     if file.format.name == "mp3" and not elementary.states_length(source.data, 0):
         return  # FFmpeg has guessed the duration from the size.
     stated = (file.duration or 0) / av.time_base

@@ -16,14 +16,14 @@ from omnistage_runtime.errors import RequestError
 from omnistage_runtime.media import limits, mp4_index, splitting
 from omnistage_runtime.media.splitting import MediaFile
 
-# Left to itself, FFmpeg also opens playlists, which can name URLs and local files.
+# Without these options, FFmpeg also opens playlists, which can name URLs and local files.
 READ_OPTIONS = {
     "format_whitelist": "wav,mp3,flac,ogg,mov,matroska,aac,mpeg,aiff,gif",
     "protocol_whitelist": "none",
 }
 # FFmpeg decodes a few frames as it opens a file. This bounds their memory until our own limits apply.
 DECODER_OPTIONS = {"max_pixels": str(limits.IMAGE_PIXELS.maximum)}
-# Where no picture is wanted, this keeps it from decoding any.
+# These options keep FFmpeg from decoding any video frame, where none is needed.
 _NO_PICTURES = {"max_pixels": "1"}
 # PyAV 18 fails on a tag that is not UTF-8 unless it gets this argument. PyAV 19 neither fails nor takes it.
 _LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
@@ -71,9 +71,10 @@ class _MemoryFile:
 def open_media(
     source: MediaFile, param: str, kind: str | None, headers_only: bool = False
 ) -> Iterator[InputContainer]:
-    """Open a file. FFmpeg's errors within the block become a 400. `kind` is what its field takes.
+    """Open a file. FFmpeg's errors within the `with` block become a 400.
 
-    Opening a video decodes the start of each of its tracks, unless it is for `headers_only`.
+    `kind` is the kind of media that the request's field takes. Opening a video decodes the start of each of
+    its tracks, unless `headers_only` is set.
     """
     if source.format in ("MP4", None):
         mp4_index.check(source.data, param)
@@ -111,7 +112,7 @@ def damaged_file_error(cause: str, param: str) -> RequestError:
 
 
 def video_tracks(file: InputContainer) -> list[av.VideoStream]:
-    """Return the video tracks, without cover art, which FFmpeg also lists as one."""
+    """Return the video tracks. FFmpeg also lists cover art as a video track, and that is left out."""
     return [track for track in file.streams.video if not track.disposition & Disposition.attached_pic]
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 SYNC = rb"\xff[\xe2-\xe7\xf0-\xff]"
 
-# A header's bits occur by chance in other data. This many in a row, each where the last frame ends, do not.
+# The bits of a header also occur by chance in other data. This many consecutive frames do not.
 _FRAMES_IN_RUN = 4
 _MPEG1_SAMPLE_RATES = (44_100, 48_000, 32_000)
 # Kilobits a second for the indexes 1 to 14, by whether the version is MPEG-1 and by the layer.
@@ -64,7 +64,7 @@ def ends_at(data: bytes, at: int, end: int) -> bool:
 
 
 def states_length(data: bytes | memoryview, at: int) -> bool:
-    """Return whether this MP3 frame is the one that opens a file, with its length in place of audio."""
+    """Return whether this MP3 frame is a Xing or Info header, which starts a file and states its length."""
     return _LENGTH_TAG.search(data, at, at + _LENGTH_TAG_WITHIN_BYTES) is not None
 
 

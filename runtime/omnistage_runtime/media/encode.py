@@ -99,7 +99,10 @@ class Mp4Writer:
         self._file.mux(self._video.encode(frame))
 
     def _write_audio_until(self, end: int) -> None:
-        """Write the audio up to sample `end`. Interleaving it with the frames spares a player seeks."""
+        """Write the audio up to sample `end`.
+
+        It is interleaved with the frames, so a player need not seek.
+        """
         piece = np.ascontiguousarray(self._waveform[:, self._samples_written : end])
         if self._audio and piece.size:
             frame = av.AudioFrame.from_ndarray(piece, "fltp", self._audio.codec_context.layout.name)

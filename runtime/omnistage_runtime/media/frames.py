@@ -21,7 +21,8 @@ def stack(frames: Iterable[Any], count: int) -> NDArray[np.uint8]:
     result = None
     for index, pixels in zip(range(count), map(_to_rgb, frames), strict=True):
         if result is None:
-            # NumPy asks the kernel for huge pages and torch does not, and page faults are much of the cost.
+            # NumPy is used because it asks the kernel for huge pages, and torch does not. Page faults are
+            # much of the cost of this copy.
             result = np.empty((count, *pixels.shape), np.uint8)
         if pixels.shape != result.shape[1:]:
             raise ValueError(f"Frame {index} has the shape {pixels.shape}, and the first {result.shape[1:]}.")

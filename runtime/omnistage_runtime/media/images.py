@@ -13,7 +13,7 @@ from omnistage_api import Json
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.media import limits, truncation
 
-# Pillow knows many more, and reads EPS by starting Ghostscript.
+# Only these formats are allowed. Pillow supports many more, and reads EPS by starting Ghostscript.
 FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "AVIF", "BMP", "TIFF")
 _MAGIC = re.compile(
     rb"\x89PNG|\xff\xd8\xff|RIFF....WEBP|GIF8|....ftyp(avi[fs]|hei[cx]|mif1)|BM|II\*\0|MM\0\*", re.S
@@ -107,7 +107,7 @@ def _check_strips(picture: Image.Image, length: int) -> None:
 
 def _orientation(picture: Image.Image) -> int:
     if picture.format == "TIFF":
-        return 1  # Pillow turns these itself.
+        return 1  # Pillow rotates a TIFF itself.
     try:
         # A PNG's own `getexif` would decode it, to find tags that follow the pixels.
         found = Image.Image.getexif(picture).get(ExifTags.Base.Orientation)

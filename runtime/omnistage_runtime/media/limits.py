@@ -32,7 +32,8 @@ TRACK_PIXELS = MediaLimit(
 FRAMES = MediaLimit(12_000, "A video may have at most {} frames.")
 VIDEO_SECONDS = MediaLimit(180, "A video may last at most {} seconds.")
 AUDIO_SECONDS = MediaLimit(1800, "Audio may last at most {} seconds.")
-# Timestamps can stand still, so seconds alone would not bound the work of reading a file.
+# Any number of packets can have the same timestamp, so a limit on seconds alone would not bound the work of
+# reading a file.
 PACKETS = MediaLimit(1_000_000, "A file may hold at most {} packets.")
 DECODED_BYTES = MediaLimit(
     2 << 30, "A video may take at most {} bytes once decoded: send a shorter or smaller one."

@@ -1,6 +1,6 @@
 """Counts the packets that an MP4's index claims, before FFmpeg opens the file.
 
-FFmpeg takes about 40 bytes for each of them as it opens a file, and a few bytes can claim any number.
+FFmpeg allocates about 40 bytes for each packet as it opens a file, and a tiny index can claim any number.
 """
 
 from collections.abc import Iterator
@@ -43,7 +43,10 @@ def check(file: memoryview, param: str) -> None:
 
 
 def _boxes(parent: memoryview, depth: int = 0) -> Iterator[tuple[bytes, memoryview]]:
-    """Yield the name and the content of each box. A size of 0 means the rest, and 1 that 64 bits follow."""
+    """Yield the name and the content of each box.
+
+    A size of 0 means that the box extends to the end. A size of 1 means that a 64-bit size follows.
+    """
     at = 0
     while at + 8 <= len(parent):
         bulk.checkpoint()

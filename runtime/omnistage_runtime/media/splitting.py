@@ -1,9 +1,11 @@
-"""Splits an upload into the audio or video files that it holds, and checks that each is whole.
+"""Splits an upload into the audio or video files that it holds, and checks that each is complete.
 
-People join recordings with `cat`, and taggers and downloads add bytes around them. FFmpeg reads one file:
-depending on the format it stops at a join, fails there, or goes on with the first file's sample rate. It also
-takes the end of the data for the end of the file. So each file is found here, by the lengths that its format
-states and with no decoding, and FFmpeg gets them one at a time.
+People join recordings with `cat`, and tag editors and downloads add bytes around them. FFmpeg expects a
+single file. Depending on the format, it stops where two files are joined, fails there, or continues with the
+first file's sample rate. It also does not notice that a file is truncated. So this module finds each file by
+the lengths that its format states, with no decoding, and FFmpeg gets the files one at a time.
+
+A *signature* is the magic bytes with which a container, a metadata tag or an audio frame begins.
 """
 
 import re
@@ -21,13 +23,15 @@ _SEGMENT = 0x18538067
 _CLUSTER = 0x1F43B675
 _BLOCK = 0xA3
 # A WAV recorder that cannot seek leaves a length of 0, or of about 2 or 4 GiB.
-_OPEN_LENGTH = 0x7FFF0000
+_UNKNOWN_WAV_LENGTH = 0x7FFF0000
 _MAX_WAV_CHUNKS = 100
 _LAST_FRAMES_BYTES = 8192
 _REVERSED_BITS = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
-# Of bytes that are neither audio nor a tag, up to this many are taken for scraps of frames at joins.
-_SCRAP_BYTES = 2048
-# A search holds the GIL, so it takes this much at a time. No pattern's match is longer than the overlap.
+# About this many bytes that are neither audio nor a tag are ignored, as partial frames where files were
+# joined.
+_JUNK_BYTES = 2048
+# A regex search holds the GIL, so it covers only one window of this size at a time. Windows overlap by at
+# least the length of any match.
 _WINDOW_BYTES = 128 << 10
 _OVERLAP_BYTES = 32
 
@@ -37,9 +41,9 @@ class MediaFile(NamedTuple):
 
     data: memoryview
     format: str | None
-    """Its name for errors, or None if it is left to FFmpeg to recognise."""
+    """The format's name, for errors. None if the format is unknown here, and FFmpeg must detect it."""
     demuxer: str | None = None
-    """Given for a format that FFmpeg cannot recognise in a short file."""
+    """FFmpeg's demuxer. It is set only for a format that FFmpeg cannot detect in a short file."""
 
 
 def split(data: bytes, param: str) -> list[MediaFile]:
@@ -80,27 +84,33 @@ def _has_ogg_checksum(page: bytes) -> bool:
 
 
 class _Upload:
-    """The bytes of an upload. Each method named after a format returns where a file of it ends."""
+    """Finds the files in the bytes of an upload.
+
+    A method such as `wav_end` returns where the file that begins at `start` ends, or None if that file is
+    damaged.
+    """
 
     def __init__(self, data: bytes, param: str) -> None:
         self._data = data
         self._param = param
-        self._steps = 0
+        self._step_count = 0
 
     def files(self) -> list[MediaFile]:
         found: list[MediaFile] = []
-        scrap_allowed = min(_SCRAP_BYTES, len(self._data) // 16) + len(self._data) // 1000
+        junk_allowed = min(_JUNK_BYTES, len(self._data) // 16) + len(self._data) // 1000
         at = 0
         # Containers and tags may be followed by anything: phones append data of their own.
         between_frames = True
         while at < len(self._data):
             content = self._search(_NOT_PADDING, at)
-            start = self._next_start(_ANY_MARK, at, content + scrap_allowed + 1 if between_frames else None)
+            start = self._next_start(
+                _ANY_SIGNATURE, at, content + junk_allowed + 1 if between_frames else None
+            )
             if between_frames and content < start:
-                scrap_allowed -= start - at
-            if scrap_allowed < 0 and not found:
+                junk_allowed -= start - at
+            if junk_allowed < 0 and not found:
                 return []
-            if scrap_allowed < 0:
+            if junk_allowed < 0:
                 raise self._damaged(found[-1].format, f"the data from byte {at:,} on is not audio")
             if start == len(self._data):
                 break
@@ -114,7 +124,7 @@ class _Upload:
     def _read(self, start: int) -> tuple[int, MediaFile | None]:
         """Return where the file or the tag at `start` ends, and the file."""
         if _TAG.match(self._data, start):
-            return self._tag(start), None
+            return self._tag_end(start), None
         whole = memoryview(self._data)
         for name, (magic, find_end) in _CONTAINERS.items():
             if magic.match(self._data, start):
@@ -124,15 +134,16 @@ class _Upload:
                 return end, MediaFile(whole[start:end], name)
         first = elementary.header(self._data, start)
         assert first is not None
-        end = self._frames(start, first)
+        end = self._frames_end(start, first)
         return end, MediaFile(whole[start:end], first.demuxer.upper(), first.demuxer)
 
     def _damaged(self, name: str | None, cause: str) -> RequestError:
         return RequestError(f"The {name} file is cut short or damaged: {cause}.", param=self._param)
 
     def _count_step(self) -> None:
-        self._steps += 1
-        limits.PACKETS.check(self._steps, self._param)
+        """Count one step of parsing, so that a crafted file cannot cause unbounded work."""
+        self._step_count += 1
+        limits.PACKETS.check(self._step_count, self._param)
         bulk.checkpoint()
 
     def _search(self, pattern: re.Pattern[bytes], at: int, end: int | None = None) -> int:
@@ -145,17 +156,17 @@ class _Upload:
                 return match.start()
         return end
 
-    def _next_start(self, marks: re.Pattern[bytes], at: int, end: int | None = None) -> int:
-        """Return where the next file or tag begins that has one of these marks, or else `end`."""
-        if marks is _ANY_MARK and self._is_start(at):
+    def _next_start(self, signatures: re.Pattern[bytes], at: int, end: int | None = None) -> int:
+        """Return where the next file or tag begins that has one of these signatures, or else `end`."""
+        if signatures is _ANY_SIGNATURE and self._is_start(at):
             return at
         end = min(end or len(self._data), len(self._data))
-        mark = self._search(marks, at, end)
-        while mark < end:
-            start = mark - 4 if self._data.startswith(b"ftyp", mark) else mark
+        found_at = self._search(signatures, at, end)
+        while found_at < end:
+            start = found_at - 4 if self._data.startswith(b"ftyp", found_at) else found_at
             if start >= at and self._is_start(start):
                 return start
-            mark = self._search(marks, mark + 1, end)
+            found_at = self._search(signatures, found_at + 1, end)
         return end
 
     def _is_start(self, at: int) -> bool:
@@ -176,7 +187,7 @@ class _Upload:
     def _little_number(self, at: int) -> int:
         return int.from_bytes(self._data[at : at + 4], "little")
 
-    def _tag(self, at: int) -> int:
+    def _tag_end(self, at: int) -> int:
         self._count_step()
         if self._data.startswith(b"ID3", at):
             size = sum(byte << 7 * place for place, byte in enumerate(reversed(self._data[at + 6 : at + 10])))
@@ -188,7 +199,7 @@ class _Upload:
             return at + len(b"LYRICSBEGIN")
         return at + 128
 
-    def _frames(self, start: int, first: elementary.FrameHeader) -> int:
+    def _frames_end(self, start: int, first: elementary.FrameHeader) -> int:
         at = start + first.size
         while (frame := elementary.header(self._data, at)) and frame.settings == first.settings:
             self._count_step()
@@ -202,7 +213,7 @@ class _Upload:
             at += frame.size
         return at
 
-    def mp4(self, start: int) -> int | None:
+    def mp4_end(self, start: int) -> int | None:
         at = start
         indexes: list[bytes] = []
         while True:
@@ -212,7 +223,7 @@ class _Upload:
             if size == 1:
                 size = self._number(at + 8, 8)
             if size == 0 and name == b"mdat":
-                size = self._next_start(_CONTAINER_MARK, at + 8) - at
+                size = self._next_start(_CONTAINER_SIGNATURE, at + 8) - at
             if size < 8 or at + size > len(self._data) or (name == b"ftyp" and at > start):
                 break
             if name in (b"moov", b"meta"):
@@ -220,10 +231,10 @@ class _Upload:
             at += size
         if not indexes or indexes.count(b"moov") > 1:
             return None
-        following = self._next_start(_CONTAINER_MARK, at)
+        following = self._next_start(_CONTAINER_SIGNATURE, at)
         return at if self._search(_MP4_CONTENT, at, following) == following else None
 
-    def matroska(self, start: int) -> int | None:
+    def matroska_end(self, start: int) -> int | None:
         at = start
         stated_end = None
         while stated_end is None or at < stated_end:
@@ -240,7 +251,7 @@ class _Upload:
                 stated_end = at + length
             elif name not in (_SEGMENT, _CLUSTER):
                 at += length
-        following = self._next_start(_CONTAINER_MARK, at)
+        following = self._next_start(_CONTAINER_SIGNATURE, at)
         return at if self._search(_MATROSKA_CONTENT, at, following) == following else None
 
     def _ends_live_matroska(self, at: int) -> bool:
@@ -255,41 +266,44 @@ class _Upload:
         number = self._number(at, width) if width < 9 else 0
         return number, 1 << 7 * width, at + width
 
-    def wav(self, start: int) -> int | None:
-        following = self._next_start(_CONTAINER_MARK, start + 12)
+    def wav_end(self, start: int) -> int | None:
+        following = self._next_start(_CONTAINER_SIGNATURE, start + 12)
         is_64_bit = self._data.startswith(b"ds64", start + 12)
         length = _riff_number(memoryview(self._data)[start:], 20 if is_64_bit else 4)
         # Some writers count the header's 8 bytes too, and some a last byte of padding that they leave out.
-        if following - start + 1 < length < _OPEN_LENGTH:
+        if following - start + 1 < length < _UNKNOWN_WAV_LENGTH:
             return None
-        if not 0 < length < _OPEN_LENGTH:
-            # Only its tag tells an MP3 that follows from more samples.
-            following = self._next_start(_CONTAINER_OR_TAG_MARK, start + 12, following)
+        if not 0 < length < _UNKNOWN_WAV_LENGTH:
+            # If an MP3 follows, only its ID3 or other tag distinguishes it from more WAV samples.
+            following = self._next_start(_CONTAINER_OR_TAG_SIGNATURE, start + 12, following)
         end = min(start + 8 + length, following)
         is_header_only = self._data.startswith(b"data", end - 8)
         if end < following and not is_header_only and (self._is_end(end) or self._is_start(end + 1)):
             return end
         if end < following and self._is_start(end):
             return end
-        if (end < following or length >= _OPEN_LENGTH) and self._ends_with_frames(start, following):
+        if (end < following or length >= _UNKNOWN_WAV_LENGTH) and self._ends_with_frames(start, following):
             raise self._damaged("WAV", "it states no length, and MP3 or AAC is joined to it; send each alone")
         return following
 
     def _ends_with_frames(self, start: int, end: int) -> bool:
-        """Return whether a run of MP3 or AAC frames ends just at `end`. Samples can pass for a short run."""
+        """Return whether a run of MP3 or AAC frames ends exactly at `end`.
+
+        The exact end is required, because WAV samples can look like a short run of frames.
+        """
         for sync in _SYNC.finditer(self._data, max(start, end - _LAST_FRAMES_BYTES), end):
             if elementary.ends_at(self._data, sync.start(), end):
                 return True
         return False
 
-    def aiff(self, start: int) -> int | None:
-        following = self._next_start(_CONTAINER_MARK, start + 12)
+    def aiff_end(self, start: int) -> int | None:
+        following = self._next_start(_CONTAINER_SIGNATURE, start + 12)
         length = self._number(start + 4, 4)
         if length > following - start + 1:
             return None
         return min(start + 8 + length, following) if length else following
 
-    def flac(self, start: int) -> int | None:
+    def flac_end(self, start: int) -> int | None:
         at = start + 4
         is_last_block = False
         while not is_last_block:
@@ -299,9 +313,9 @@ class _Upload:
             is_last_block = self._data[at] >= 0x80
             at += 4 + self._number(at + 1, 3)
         # Its frames state no lengths. The duration in its header is checked later.
-        return self._next_start(_MARK_AFTER_FLAC, at)
+        return self._next_start(_SIGNATURE_AFTER_FLAC, at)
 
-    def ogg(self, start: int) -> int | None:
+    def ogg_end(self, start: int) -> int | None:
         at = start
         has_content = False
         while self._data.startswith(b"OggS", at):
@@ -323,30 +337,33 @@ def _pattern(*alternatives: bytes) -> re.Pattern[bytes]:
     return re.compile(b"|".join(alternatives), re.DOTALL)
 
 
-# Each mark begins with a literal byte, which makes a search for any of them quick.
+# Each signature begins with a literal byte, which makes a search for any of them quick.
 _WAV = rb"RIF[FX]....WAVE|RF64....WAVE|BW64....WAVE"
 _AIFF = rb"FORM....AIF[FC]"
 _FLAC = rb"fLaC[\0\x80]\0\0\x22"
 _OGG = rb"OggS\0\x02"
 _MATROSKA = _EBML + rb".{1,8}\x42[\x82\x85\x86\x87\xf2\xf3\xf7]"
-_CONTAINER_MARKS = (rb"ftyp", _MATROSKA, _WAV, _AIFF, _FLAC, _OGG)
-_TAG_MARKS = (rb"ID3[\x02-\x04]\0[\0\x10\x40\x80\xc0][\0-\x7f]{4}", rb"APETAGEX", rb"LYRICSBEGIN")
+_CONTAINER_SIGNATURES = (rb"ftyp", _MATROSKA, _WAV, _AIFF, _FLAC, _OGG)
+_TAG_SIGNATURES = (rb"ID3[\x02-\x04]\0[\0\x10\x40\x80\xc0][\0-\x7f]{4}", rb"APETAGEX", rb"LYRICSBEGIN")
 
 _CONTAINERS: dict[str, tuple[re.Pattern[bytes], Callable[[_Upload, int], int | None]]] = {
-    "MP4": (_pattern(rb"\0\0..ftyp", rb"\A....(moov|mdat|wide|free|skip)"), _Upload.mp4),
-    "WebM or Matroska": (_pattern(_MATROSKA), _Upload.matroska),
-    "WAV": (_pattern(_WAV), _Upload.wav),
-    "AIFF": (_pattern(_AIFF), _Upload.aiff),
-    "FLAC": (_pattern(_FLAC), _Upload.flac),
-    "Ogg": (_pattern(_OGG), _Upload.ogg),
+    "MP4": (_pattern(rb"\0\0..ftyp", rb"\A....(moov|mdat|wide|free|skip)"), _Upload.mp4_end),
+    "WebM or Matroska": (_pattern(_MATROSKA), _Upload.matroska_end),
+    "WAV": (_pattern(_WAV), _Upload.wav_end),
+    "AIFF": (_pattern(_AIFF), _Upload.aiff_end),
+    "FLAC": (_pattern(_FLAC), _Upload.flac_end),
+    "Ogg": (_pattern(_OGG), _Upload.ogg_end),
 }
-# An ID3v1 tag's three letters occur by chance, so they count only where something else ends.
-_TAG = _pattern(*_TAG_MARKS, b"TAG")
-_CONTAINER_MARK = _pattern(*_CONTAINER_MARKS)
-_CONTAINER_OR_TAG_MARK = _pattern(*_CONTAINER_MARKS, *_TAG_MARKS)
+# The letters TAG of an ID3v1 tag also occur by chance, so they count only directly after a file or another
+# tag.
+_TAG = _pattern(*_TAG_SIGNATURES, b"TAG")
+_CONTAINER_SIGNATURE = _pattern(*_CONTAINER_SIGNATURES)
+_CONTAINER_OR_TAG_SIGNATURE = _pattern(*_CONTAINER_SIGNATURES, *_TAG_SIGNATURES)
 # FLAC's own frames begin with 0xFFF8 or 0xFFF9.
-_MARK_AFTER_FLAC = _pattern(*_CONTAINER_MARKS, *_TAG_MARKS, rb"\xff[\xe2-\xe7\xf0-\xf7\xfa-\xfd]")
-_ANY_MARK = _pattern(*_CONTAINER_MARKS, *_TAG_MARKS, elementary.SYNC)
+_SIGNATURE_AFTER_FLAC = _pattern(
+    *_CONTAINER_SIGNATURES, *_TAG_SIGNATURES, rb"\xff[\xe2-\xe7\xf0-\xf7\xfa-\xfd]"
+)
+_ANY_SIGNATURE = _pattern(*_CONTAINER_SIGNATURES, *_TAG_SIGNATURES, elementary.SYNC)
 _SYNC = _pattern(elementary.SYNC)
 _NOT_PADDING = _pattern(rb"[^\0\r\n ]")
 _WAV_CHUNK = _pattern(rb"\0?[\w ]{4}")

@@ -94,7 +94,7 @@ def _only_file(data: bytes, param: str) -> splitting.MediaFile:
 
 
 def _check_tracks(source: splitting.MediaFile, param: str) -> None:
-    """FFmpeg holds a frame of every track at once as it opens a video."""
+    """Limit the total frame size of all tracks, because FFmpeg holds a frame of each as it opens a video."""
     with containers.open_media(source, param, "video", headers_only=True) as file:
         decoders = [track.codec_context for track in containers.video_tracks(file) if track.codec_context]
         if len(decoders) > 1:
@@ -150,7 +150,7 @@ def _track(file: InputContainer, param: str) -> av.VideoStream:
 def _timed_frames(
     file: InputContainer, track: av.VideoStream, param: str
 ) -> Iterator[tuple[Fraction, av.VideoFrame]]:
-    """Yield at least one frame, each with its time. A stream can change its size, so each is checked."""
+    """Yield at least one frame, each with its time. Each frame's size is checked, as it can change."""
     count = 0
     time = Fraction(0)
     for count, frame in enumerate(file.decode(track), 1):

@@ -10,7 +10,7 @@ Modules, from the top layer down:
 - `codes`: normalizes the shapes of codec frames and token ids.
 - `spoken`: splits a text stream into sentences without markup, for speech.
 - `sentences`: splits a text stream into sentences.
-- `english`: text normalization for English: prices, dates, units and signs as words.
+- `english`: text normalization for English: prices, dates, units and symbols as words.
 - `normalization`: text normalization for every language: markup, LaTeX and Unicode.
 """
 

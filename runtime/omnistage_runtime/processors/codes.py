@@ -1,4 +1,7 @@
-"""Normalizes the shapes of codec frames and token ids. Models differ, and a wrong guess gives noise."""
+"""Normalizes the shapes of codec frames and token ids.
+
+Models use different shapes, and codes that are read in the wrong shape decode to noise.
+"""
 
 from typing import Any
 

@@ -49,7 +49,7 @@ class Context:
     own: Model
     """The model of the stage that the processor runs in."""
     target: Model
-    """The model that will read what the processor gives. For a prompt builder, that is `own`."""
+    """The model that will read the processor's output. For a prompt builder, that is `own`."""
     tokenizer: Any = None
     """The tokenizer of `own`, if it has one."""
 
@@ -75,25 +75,31 @@ _Payload = TypeVar("_Payload", bound=PayloadProducer)
 
 
 def prompt(function: _Builder) -> _Builder:
-    """Mark a function that turns a stage's input into its model's prompts: usually one."""
+    """Mark a prompt builder: a function that turns a stage's input into prompts, usually a single one."""
     setattr(function, _KIND, "prompt")
     return function
 
 
 def chunks(function: _Chunks) -> _Chunks:
-    """Mark a function that turns a stage's output, as it comes, into chunks for one target."""
+    """Mark a streaming producer: a function that turns a stage's output into chunks for one target."""
     setattr(function, _KIND, "chunks")
     return function
 
 
 def payload(function: _Payload) -> _Payload:
-    """Mark a function that turns a stage's whole output into one chunk for one target, in a thread."""
+    """Mark a producer that turns a stage's whole output into one chunk for one target.
+
+    It runs in a thread.
+    """
     setattr(function, _KIND, "payload")
     return function
 
 
 def repeatable(function: _Any) -> _Any:
-    """Mark a processor of any kind that gives the same chunks for the same input, so streams can resume."""
+    """Mark a processor as deterministic: it gives the same chunks for the same input.
+
+    Resumption needs that.
+    """
     setattr(function, _REPEATABLE, True)
     return function
 

@@ -22,14 +22,18 @@ _END_TEXT = "<|eot_id|>"
 _MARKERS = 10
 # The voices of the published English model. Any other may speak another language.
 _ENGLISH_VOICES = ("tara", "leah", "jess", "leo", "dan", "mia", "zac", "zoe")
-# The tokenizer finds a marker or a code in any text, but not across a cut after its first character.
+# The tokenizer would turn a marker or a code in the user's text into the special token. To prevent that, the
+# text is split after the `<`, and each part is tokenized alone.
 _INSIDE_MARKER = re.compile(r"(?<=<)(?=\||custom_token_)")
 
 
 @contract.repeatable
 @contract.prompt
 async def prompt(context: contract.Context, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[ArPrompt, None]:
-    """Yield a prompt for each sentence. A second of speech is 82 tokens, so a context holds little text."""
+    """Yield a prompt for each sentence.
+
+    One second of speech is 82 tokens, so the model's context has space for the speech of only a short text.
+    """
     voice = context.params.get("voice") or next(iter(context.own.config.get("voices", [])), None)
     before = [context.token_id(_START_HUMAN), context.own.integer("bos_token_id")]
     after = [context.token_id(token) for token in (_END_TEXT, _END_HUMAN, _START_AI, _START_SPEECH)]
@@ -66,7 +70,7 @@ def payload(context: contract.Context, outputs: Sequence[Chunk]) -> Chunk:
 
 
 class _Framer:
-    """Turns the tokens of one generation after another into frames, however they were cut into chunks."""
+    """Groups the generated tokens into frames, one utterance after another, whatever the chunk boundaries."""
 
     def __init__(self, context: contract.Context) -> None:
         strides = context.target.config["vq_strides"]
@@ -76,19 +80,19 @@ class _Framer:
         self.in_utterance = False
         self._codebook_size = context.target.integer("codebook_size")
         self._first_code_token = context.token_id(f"<custom_token_{_MARKERS}>")
-        self._partial: list[int] = []
+        self._unframed_codes: list[int] = []
         self._frame_count = 0
 
     def add(self, output: Chunk) -> NDArray[np.int32]:
         """Return the frames that this output completes."""
         tokens = output.meta["token_ids"]
         finish_reason = output.meta.get("finish_reason")
-        # The token that stops a generation is its last, and is no code.
+        # The last token of a generation that has stopped is the stop token, and not a code.
         for token in tokens[:-1] if finish_reason == "stop" else tokens:
-            self._partial.append(self._code(token, len(self._partial) % self.width))
-        whole = len(self._partial) - len(self._partial) % self.width
-        frames = np.array(self._partial[:whole], np.int32).reshape(-1, self.width)
-        del self._partial[:whole]
+            self._unframed_codes.append(self._code(token, len(self._unframed_codes) % self.width))
+        whole = len(self._unframed_codes) - len(self._unframed_codes) % self.width
+        frames = np.array(self._unframed_codes[:whole], np.int32).reshape(-1, self.width)
+        del self._unframed_codes[:whole]
         self._frame_count += len(frames)
         self.in_utterance = finish_reason is None
         if finish_reason:
@@ -110,7 +114,7 @@ class _Framer:
             raise self._failure("was cut off by the stage's max_tokens or max_model_len")
         if reason != "stop":
             raise self._failure(f"ended with {reason!r}")
-        if self._partial:
+        if self._unframed_codes:
             raise self._failure("ends inside a frame")
         if not self._frame_count:
             raise self._failure("is empty")

@@ -72,7 +72,7 @@ class StageProcessors(NamedTuple):
 
 
 def find(graph: wiring.Graph, stage: wiring.GraphStage) -> StageProcessors:
-    """Load the stage's processors. One that `async_chunk` leaves unused is checked too."""
+    """Load the stage's processors. A producer that is unused with this `async_chunk` is validated too."""
     found = {kind: _load(stage, kind, name) for kind, name in processor_names.named_in(stage).items()}
     for problem in processor_names.warnings(graph.stages, stage, graph.async_chunk):
         logger.warning("%s", problem)

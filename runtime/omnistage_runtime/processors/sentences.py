@@ -1,7 +1,7 @@
 """Regroups a stream of text into sentences, so that speech can begin before the text is finished.
 
-The result does not depend on how the stream was cut into pieces. An ambiguous end is not taken as one: a
-longer sentence only delays its audio, but a wrong end can be heard.
+The result does not depend on how the stream was divided into pieces. The text is not split where a sentence
+end is ambiguous: a longer sentence only delays its audio, but a listener hears a wrong split.
 """
 
 import re
@@ -20,7 +20,8 @@ _ABBREVIATIONS = (
     "|tsp|tbsp|Jan|Feb|Mar|Apr|Jun|Jul|Aug|Sept?|Oct|Nov|Dec"
 )
 _OPENERS = "A|An|The|This|That|These|There|I|You|He|She|It|We|They|But|However|So|Then|If|In|What|When|How"
-# Endings that may not end a sentence, each with what must follow for it to do so. "(?!)" matches nothing.
+# Ambiguous endings, each with the text that must follow for the ending to end a sentence. "(?!)" matches
+# nothing, so those endings never do.
 _AMBIGUOUS_ENDS = [
     (re.compile(f"(?:{ending})$"), re.compile(following))
     for ending, following in (
@@ -51,7 +52,10 @@ async def split(pieces: AsyncIterable[str]) -> AsyncIterator[str]:
 
 
 def _first_end(text: str) -> int:
-    """Return where the first sentence ends, or 0 if it is open. An overlong one ends at its last pause."""
+    """Return where the first sentence ends, or 0 if it has not ended yet.
+
+    A sentence of more than `MAX_CHARS` is ended at its last comma or other pause.
+    """
     head = text[:MAX_CHARS]
     for match in _END.finditer(head):
         if match[0].isspace() or _is_end(head, match.end()):

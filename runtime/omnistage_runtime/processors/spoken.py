@@ -1,7 +1,8 @@
 """Splits a stream of text into sentences without markup, for speech in any language.
 
 Language models write Markdown, HTML, LaTeX, think blocks and emoji, which a voice would spell out. The result
-depends on the text alone, and not on how its stream is cut, since a resumed request must find it again.
+does not depend on how the stream is divided into chunks, because a resumed request must find the same
+sentences again.
 """
 
 from collections.abc import AsyncIterable, AsyncIterator
@@ -11,7 +12,7 @@ from omnistage_runtime.processors.normalization import characters, markdown, mar
 
 
 async def split(pieces: AsyncIterable[str]) -> AsyncIterator[str]:
-    """Yield the sentences that have something to say, as plain text."""
+    """Yield each sentence as plain text. A sentence with no letter or digit is skipped."""
     async for sentence in sentences.split(markup.strip(pieces)):
         plain = markdown.RULES.apply(characters.normalize(sentence))
         if any(map(str.isalnum, plain)):

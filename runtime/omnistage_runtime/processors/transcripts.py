@@ -10,8 +10,9 @@ from omnistage_runtime.errors import RequestError
 async def fill(messages: list[Json], inputs: AsyncIterable[Chunk]) -> list[Json]:
     """Return the messages with the transcripts and the files of `inputs` filled in.
 
-    In `messages`, a content is a list: a string for text, None for a transcript, and {"type": kind} for a
-    file. In the result, it is plain text, or a list of strings and files if the message has a file.
+    In `messages`, each `content` is a list. A string in it is text, None stands for a transcript, and
+    {"type": kind} stands for a file. In the result, `content` is plain text, or a list of strings and files
+    if the message has a file.
     """
     arrived = [chunk async for chunk in inputs]
     transcripts = [chunk.text for chunk in arrived if "file" not in chunk.tensors]

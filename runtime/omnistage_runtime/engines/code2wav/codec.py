@@ -14,15 +14,20 @@ class Layout:
 
     sample_rate: int
     frame_samples: int
+    """The number of audio samples that one frame decodes to."""
     frame_codes: int
+    """The number of codes in one frame."""
     codebook_size: int | None = None
-    """Codes are integers below this. If it is None, they are floating-point numbers."""
+    """Codes are integers below this size. None means that codes are floating-point numbers."""
     context: tuple[int, int]
     """How many frames before and after a frame can change its audio."""
     first_chunk_frames: int
     chunk_frames: int
     accelerated: bool = False
-    """On an accelerator, requests are batched by default, and forward passes have fixed shapes."""
+    """Whether the codec runs on an accelerator.
+
+    If so, requests are batched by default, and forward passes have fixed shapes.
+    """
 
     @property
     def frame_seconds(self) -> float:

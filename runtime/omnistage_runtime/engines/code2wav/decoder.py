@@ -1,6 +1,7 @@
 """The streaming decoder: it reads the requests' input, and runs the scheduler's batches on one thread.
 
-The end of one forward pass starts the next. So no task outlives the requests, and none waits for a client.
+The end of one forward pass starts the next. So there is no background task that outlives the requests,
+and the decoder never waits for a client.
 """
 
 import asyncio
@@ -32,7 +33,7 @@ _RESCHEDULE_SECONDS = 0.05
 
 @dataclass
 class _Request:
-    """A stream, with what its two tasks need to wait for it."""
+    """One request's stream, with the state that its input task and its output task wait on."""
 
     stream: DecodeStream
     is_warmup: bool
@@ -72,8 +73,9 @@ class StreamingDecoder:
         self._thread = ThreadPoolExecutor(1, "code2wav")
         self._requests: dict[DecodeStream, _Request] = {}
         self._waiting_since: dict[DecodeStream, float] = {}
-        """The streams that have their first frames and have not started."""
-        self._busy = False
+        """The streams that have their first frames and have not started, with when their wait began."""
+        self._pass_in_progress = False
+        """Whether a forward pass is running, or is about to start."""
         self._reschedule_timer: asyncio.TimerHandle | None = None
         self.meter = Meter(stage, clock)
         self.fatal_error: Exception | None = None
@@ -81,7 +83,10 @@ class StreamingDecoder:
         codec.prepare(self._scheduler.shapes.combinations())
 
     def predict_start_delay(self, admitted: Iterable[ExpectedSeconds], new: ExpectedSeconds) -> float:
-        """Return how long one more stream would wait for its start. Some `admitted` may have no input yet."""
+        """Return how long the `new` stream would wait for its start.
+
+        `admitted` has the expected length of every admitted request, also of those with no input yet.
+        """
         open_streams = collections.Counter(stream.expected_seconds for stream in self._requests)
         not_yet_open = collections.Counter(admitted) - open_streams
         upcoming = [*not_yet_open.elements(), new]
@@ -92,8 +97,14 @@ class StreamingDecoder:
     ) -> AsyncGenerator[DecodedChunk, None]:
         """Yield the audio of one request. `resume_from` is the mark of a chunk from an earlier attempt."""
         resumed = resume_from is not None
-        stream = DecodeStream(self._codec.layout, self._config, self._clock(), expected_seconds, resumed)
-        request = _Request(stream, warmup.is_running())
+        stream = DecodeStream(
+            self._codec.layout,
+            self._config,
+            now=self._clock(),
+            expected_seconds=expected_seconds,
+            resumed=resumed,
+        )
+        request = _Request(stream, is_warmup=warmup.is_running())
         self._requests[stream] = request
         reader = asyncio.create_task(self._read_input(request, inputs, resume_from))
         try:
@@ -137,7 +148,8 @@ class StreamingDecoder:
             stream.input_ended = True
             self._add_fragment(request, tracker, last)
         except UnavailableError as error:
-            # The input stage is lost. Decode what it has sent, so that its successor need not make it again.
+            # The upstream stage's replica is lost. Decode the frames that have arrived, so that the next
+            # replica need not generate them again.
             await request.wait_until(lambda: not stream.has_pending_audio)
             self._fail(request, error)
         except Exception as error:
@@ -147,7 +159,7 @@ class StreamingDecoder:
         utterance = request.stream.add(located.fragment, self._clock())
         utterance.offset = located.offset
         utterance.next_offset = located.next_offset
-        request.stream.discount(tracker.skip_decoded_frames(utterance))
+        request.stream.exclude_frames(tracker.skip_decoded_frames(utterance))
         context = max(self._config.codec_left_context_frames, self._config.codec_right_context_frames)
         if utterance.ended and 0 < utterance.frames < context and not request.is_warmup:
             message = "Request %s: the context of %d frames is longer than an utterance of %d"
@@ -170,7 +182,7 @@ class StreamingDecoder:
         stream = request.stream
         now = self._clock()
         is_new = stream.underrun_at is None and not request.started and stream in self._requests
-        if self._busy and not is_new:
+        if self._pass_in_progress and not is_new:
             return
         if stream.next_window(now, self._scheduler.frame_cost) is None:
             return
@@ -180,12 +192,13 @@ class StreamingDecoder:
         self._schedule_pass()
 
     def _schedule_pass(self) -> None:
-        if not self._busy:
+        if not self._pass_in_progress:
             # Other input that arrives in this iteration of the event loop can join the batch.
-            self._busy = True
+            self._pass_in_progress = True
             asyncio.get_running_loop().call_soon(self._start_pass)
 
     def _reject_starved(self, now: float) -> None:
+        """Reject the streams that have waited `STARVED_SECONDS` for their first forward pass."""
         for stream in list(self._waiting_since):
             request = self._requests[stream]
             if now - stream.input_ready_at >= scheduler.STARVED_SECONDS and not request.is_warmup:
@@ -210,7 +223,7 @@ class StreamingDecoder:
     def _start_pass(self) -> None:
         loop = asyncio.get_running_loop()
         batch = self._choose_batch()
-        self._busy = batch is not None
+        self._pass_in_progress = batch is not None
         if self._reschedule_timer:
             self._reschedule_timer.cancel()
         if batch:
@@ -222,7 +235,10 @@ class StreamingDecoder:
             self._reschedule_timer = loop.call_later(_RESCHEDULE_SECONDS, self._schedule_pass)
 
     def _run_pass(self, excerpts: list[Excerpt], rows: int) -> list[RowResult]:
-        """Run on the decoder's thread. If every row raised, check whether the codec works at all."""
+        """Run a forward pass, on the decoder's thread.
+
+        If every row failed, check that the codec still works.
+        """
         results = forward_pass.run(self._codec, excerpts, rows)
         if all(isinstance(result, Exception) and not isinstance(result, RequestError) for result in results):
             self.fatal_error = forward_pass.probe(self._codec, self._config.first_chunk_frames)

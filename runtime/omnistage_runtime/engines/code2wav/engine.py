@@ -57,10 +57,13 @@ class Code2Wav(Engine):
             on_pass=self._count_step,
         )
         self.meter = self._decoder.meter
-        self._admitted: list[ExpectedSeconds] = []
+        self._admitted_lengths: list[ExpectedSeconds] = []
 
     def rehearsals(self) -> list[tuple[Json, list[Chunk]]]:
-        """Return a batch of streams that use every chunk size. They give admission its first measurements."""
+        """Return the warm-up requests: a batch of streams that use every chunk size.
+
+        They give admission control its first measurements of the decoder's speed.
+        """
         layout = self.codec.layout
         config = self._window_config
         max_frames = math.ceil(_MAX_WARMUP_SECONDS / layout.frame_seconds)
@@ -69,24 +72,24 @@ class Code2Wav(Engine):
         return [({}, [Chunk(tensors={"codes": fragments.blank(frames, layout)})]) for _ in range(count)]
 
     def admit(self, params: Json) -> None:
-        if not self._settings.admission or not self._admitted:
+        if not self._settings.admission or not self._admitted_lengths:
             return
-        delay = self._decoder.predict_start_delay(self._admitted, _expected_seconds(params))
+        delay = self._decoder.predict_start_delay(self._admitted_lengths, _expected_seconds(params))
         excess = delay - self._max_start_delay
         if excess > 0:
             stage = self.context.stage.model_stage
-            count = len(self._admitted)
+            count = len(self._admitted_lengths)
             message = f"The stage {stage} has {count} streams, and one more would make them stutter."
             raise BusyError(message, retry_after=math.ceil(min(excess, RETRY_SECONDS)))
 
     @contextlib.contextmanager
     def hold(self, params: Json) -> Iterator[None]:
         expected_seconds = _expected_seconds(params)
-        self._admitted.append(expected_seconds)
+        self._admitted_lengths.append(expected_seconds)
         try:
             yield
         finally:
-            self._admitted.remove(expected_seconds)
+            self._admitted_lengths.remove(expected_seconds)
 
     def resumption(self, params: Json) -> resuming.Way:
         return resuming.Way.SEEK

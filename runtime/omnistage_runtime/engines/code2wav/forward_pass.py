@@ -14,7 +14,11 @@ RowResult: TypeAlias = NDArray[Any] | Exception
 
 
 def run(codec: Codec, excerpts: Sequence[Excerpt], rows: int) -> list[RowResult]:
-    """Return the audio or the error of each excerpt. The batch is filled up to `rows` with the first."""
+    """Return the audio or the error of each excerpt.
+
+    The batch is padded to `rows` with copies of the first excerpt. If the batch fails, each excerpt is
+    decoded alone, to find which ones caused the failure.
+    """
     try:
         filler = [excerpts[0]] * (rows - len(excerpts))
         waveforms = [np.asarray(waveform, np.float32) for waveform in codec.decode([*excerpts, *filler])]
@@ -30,8 +34,8 @@ def run(codec: Codec, excerpts: Sequence[Excerpt], rows: int) -> list[RowResult]
 
 
 def probe(codec: Codec, frames: int) -> Exception | None:
-    """Decode blank frames, and return the error if even that fails, as it does when the device is lost."""
-    (result,) = run(codec, [Excerpt(fragments.blank(frames, codec.layout), 0, 0)], 1)
+    """Decode frames of zeros. Return the error if that fails, as it does when the device is lost."""
+    (result,) = run(codec, [Excerpt(fragments.blank(frames, codec.layout), start=0, seed=0)], 1)
     return result if isinstance(result, Exception) else None
 
 

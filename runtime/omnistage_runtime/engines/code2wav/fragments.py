@@ -1,4 +1,7 @@
-"""Validation of input chunks. It happens on arrival, so that malformed codes never share a forward pass."""
+"""Validates input chunks, and splits them by utterance.
+
+A chunk is validated when it arrives, so that malformed codes never share a forward pass with other requests.
+"""
 
 import itertools
 from typing import Any, NamedTuple

@@ -5,7 +5,8 @@ from prometheus_client import Counter, Histogram
 from omnistage_runtime.engines.code2wav.streams import DecodeStream
 from omnistage_runtime.engines.meters import Meter
 
-# A chunk with less slack than this is late, unless its frames arrived with less than twice as much.
+# A chunk that is ready with less slack than this counts as late. It does not count if its input was late,
+# which means that its frames arrived with less than twice this slack.
 _MIN_SLACK_SECONDS = 0.05
 
 BATCH_SIZE = Histogram(

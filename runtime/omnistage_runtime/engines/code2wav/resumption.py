@@ -1,6 +1,7 @@
-"""The marks from which another replica resumes a stream, without receiving or decoding earlier utterances.
+"""Resumes a stream on another replica, which neither receives nor decodes the earlier utterances.
 
-A mark holds the utterance's offset in the input, how many of its frames were decoded, and their fingerprint.
+Each output chunk has a mark. The mark holds the offset of the chunk's utterance in the input, the number of
+that utterance's frames that are decoded, and a fingerprint of those frames.
 """
 
 import math
@@ -47,7 +48,8 @@ class InputTracker:
         state = (resume_from and resume_from.state) or {}
         self._offset = InputOffset(resume_from.after if resume_from else None, 0)
         self._utterances_to_skip: int = state.get("skip", 0)
-        # The mark's state, while the utterance in which the earlier attempt stopped is still to be matched.
+        # The mark's state if the earlier attempt stopped inside an utterance. It becomes None once that
+        # utterance's frames have arrived again and match the fingerprint.
         self._interrupted = state if "frames" in state else None
 
     def split(self, chunk: Chunk) -> Iterator[LocatedFragment]:

@@ -3,8 +3,9 @@
 An underrun is worse than a late start. So playing streams are decoded earliest deadline first, and a new
 stream goes before them only if all of them have enough slack.
 
-A *long* stream is one whose end is not within the decoder's read-ahead. It may go on indefinitely, so it
-needs a *slot* to start. There are only as many slots as the decoder can sustain streams.
+A stream is *long* if its end is not within the input that the decoder reads ahead. A long stream may go on
+indefinitely, so it needs a *slot* to start. The number of slots is the number of streams that the decoder
+can keep decoding in real time.
 """
 
 import collections
@@ -21,7 +22,7 @@ from omnistage_runtime.engines.code2wav.windows import DecodeWindow, WindowConfi
 # After this long, a new stream that has not been rejected starts even if that delays the others.
 STARVED_SECONDS = 30.0
 
-# The assumed length of a request until some have ended. It is that of a sentence.
+# The assumed length of a request's audio, until real lengths have been measured. It is about one sentence.
 _INITIAL_LENGTH_SECONDS = 3.0
 # A stream that has exceeded its expected length is assumed to reach this multiple of its present length.
 _LENGTH_GROWTH = 1.5
@@ -37,7 +38,7 @@ class WindowBatch(NamedTuple):
     """The windows of one forward pass."""
 
     windows: dict[DecodeStream, DecodeWindow]
-    """All have the same width."""
+    """The window of each stream in the batch. All windows have the same number of frames."""
     rows: int
     """The batch size of the forward pass, which may be larger than the number of windows."""
 
@@ -101,7 +102,7 @@ class DeadlineScheduler:
         self, new: list[DecodeStream], streams: Collection[DecodeStream], now: float
     ) -> list[DecodeStream]:
         """Return the long streams in the queue `new` for which no slot is free."""
-        free_slots = max(0, self._slots() - len(self._slot_holders(streams, now)))
+        free_slots = max(0, self._slot_count() - len(self._slot_holders(streams, now)))
         long_streams = [stream for stream in new if self._is_long(stream)]
         return long_streams[free_slots:]
 
@@ -122,6 +123,7 @@ class DeadlineScheduler:
     def _delay_for_decoder_time(
         self, streams: Collection[DecodeStream], queue: list[float], now: float
     ) -> float:
+        """Return when the decoder has time for the last stream of `queue`, which lists seconds of audio."""
         mean_length = statistics.fmean(self._recent_lengths)
         demands = []
         for stream in streams:
@@ -137,15 +139,16 @@ class DeadlineScheduler:
     def _delay_for_slot(
         self, streams: Collection[DecodeStream], queue: list[float], mean_length: float, now: float
     ) -> float:
+        """Return when the last stream of `queue` gets a slot. A short stream needs none."""
         # A stream holds its slot until its end is within the decoder's read-ahead.
         if queue[-1] <= READ_AHEAD_SECONDS:
             return 0
         holders = self._slot_holders(streams, now)
         occupied = [self._remaining_seconds(stream, mean_length) - READ_AHEAD_SECONDS for stream in holders]
         wanted = [seconds - READ_AHEAD_SECONDS for seconds in queue if seconds > READ_AHEAD_SECONDS]
-        return start_delay.for_slot(self._slots(), occupied, wanted)
+        return start_delay.for_slot(self._slot_count(), occupied, wanted)
 
-    def _slots(self) -> int:
+    def _slot_count(self) -> int:
         real_time_factor = max(self._decode_cost().real_time_factor, _MIN_REAL_TIME_FACTOR)
         return max(1, int(_LONG_STREAM_SHARE / real_time_factor))
 
@@ -161,7 +164,7 @@ class DeadlineScheduler:
         return max(stream.expected_seconds, self._received_seconds(stream)) >= READ_AHEAD_SECONDS
 
     def _is_playing(self, stream: DecodeStream, now: float) -> bool:
-        """Return whether it has started, and has not been stalled by its input or by its client."""
+        """Return whether the stream has started, and is not stalled by its input or by its client."""
         if stream.underrun_at is None:
             return False
         return stream.underrun_at >= now or stream.next_window(now, self.frame_cost) is not None

@@ -17,7 +17,8 @@ _MOMENTS = np.geomspace(0.01, HORIZON_SECONDS, 512)
 # The decoder's time until each moment. A quarter is kept in reserve, because on a shared machine the cost of
 # a forward pass varies by that much.
 _USABLE_TIME = 0.75 * _MOMENTS
-# How long a stream can have run, indexed by the number of moments whose work fits.
+# A lookup table for `_earliest_start`. If a new stream's work fits up to moment i, but not at moment i
+# itself, then entry i is the longest time for which the stream can have been running.
 _RUN_TIMES = np.array([0, *_MOMENTS[:-1], np.inf])
 
 
@@ -36,9 +37,10 @@ class DecodeCost(NamedTuple):
     real_time_factor: float
     """Seconds of decoding for each second of audio."""
     chunk_seconds: float
-    """The audio in a chunk of the steady size. All of it is due when its first sample is due."""
+    """The duration of a full-size chunk. The whole chunk must be decoded when its first sample is due."""
     first_chunk_seconds: float
     first_chunk_cost: float
+    """The seconds that it takes to decode a stream's first chunk."""
 
     def work_due(self, demands: Sequence[PlaybackDemand]) -> NDArray[Any]:
         """Return the seconds of decoding that are due by each moment."""
@@ -62,7 +64,7 @@ def for_decoder_time(cost: DecodeCost, playing: Sequence[PlaybackDemand], queue:
     spare_time = _USABLE_TIME - cost.work_due(playing)
     start = 0.0
     for audio_seconds in queue:
-        # A stream can use at most all of the decoder's time. No delay would help with what it needs beyond.
+        # Cap the work at the decoder's whole time. If a stream needs more than that, no delay would help.
         work = np.minimum(cost.work_due_for_new(audio_seconds, 0), _USABLE_TIME)
         start = max(start, _earliest_start(work, spare_time))
         spare_time = spare_time - cost.work_due_for_new(audio_seconds, start)
@@ -70,7 +72,11 @@ def for_decoder_time(cost: DecodeCost, playing: Sequence[PlaybackDemand], queue:
 
 
 def for_slot(slots: int, occupied: Iterable[float], queue: Iterable[float]) -> float:
-    """Return when the last stream of `queue` gets a slot. Each number is how long a stream needs one."""
+    """Return when the last stream of `queue` gets a slot.
+
+    `occupied` lists for how many more seconds each slot in use is held. `queue` lists for how many seconds
+    each waiting stream needs a slot.
+    """
     free_at = sorted([*[0.0] * slots, *occupied])[-slots:]
     start = 0.0
     for seconds in queue:

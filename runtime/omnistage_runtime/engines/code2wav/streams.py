@@ -57,31 +57,31 @@ class DecodeStream:
         self.output: collections.deque[DecodedChunk] = collections.deque()
         """The chunks that are decoded and not yet sent."""
         self.is_resuming = resumed
-        """True while its client has audio from another replica, and none from this one."""
+        """Whether the client has audio from an earlier replica, and none from this replica yet."""
         self.input_ready_at = now
-        """When its last wait for input ended."""
+        """When the stream's last wait for input ended."""
         self.underrun_at = now if resumed else None
-        """When its client runs out of audio. None before the first audio."""
+        """When the client will run out of audio. None before the first audio."""
 
     @property
     def needs_input(self) -> bool:
-        """Whether it has buffered fewer frames than it may read ahead."""
+        """Whether the stream has buffered fewer frames than it may read ahead."""
         read_ahead = max(READ_AHEAD_SECONDS / self._layout.frame_seconds, self._config.max_window_frames)
         return self.received_frames - self.decoded_frames < read_ahead
 
     @property
     def is_backpressured(self) -> bool:
-        """Whether its client is reading too slowly to take more audio."""
+        """Whether the client is reading too slowly to take more audio."""
         return len(self.output) >= _MAX_QUEUED_CHUNKS
 
     @property
     def finished(self) -> bool:
-        """Whether all of its input has arrived and is decoded."""
+        """Whether all input has arrived and is decoded."""
         return self.input_ended and not self._utterances
 
     @property
     def has_pending_audio(self) -> bool:
-        """Whether it can send more audio even if no more input arrives."""
+        """Whether the stream can send more audio even if no more input arrives."""
         if self.output:
             return True
         if not self._utterances:
@@ -103,8 +103,8 @@ class DecodeStream:
         self._drop_finished()
         return utterance
 
-    def discount(self, frames: int) -> None:
-        """Do not count this many of the frames just added, because an earlier attempt has decoded them."""
+    def exclude_frames(self, frames: int) -> None:
+        """Subtract frames that were just added from the count, because an earlier attempt decoded them."""
         self.received_frames -= frames
         self._drop_finished()
 
@@ -132,7 +132,11 @@ class DecodeStream:
         self.underrun_at = plays_from + frames * self._layout.frame_seconds
 
     def take(self, now: float) -> DecodedChunk:
-        """Dequeue a chunk. A chunk that is taken late is played late, so a slow client gains no priority."""
+        """Dequeue a chunk to send.
+
+        A chunk that is taken late is also played late, so the deadline moves back. A client that reads slowly
+        therefore gains no priority.
+        """
         queued_seconds = sum(len(chunk.audio) for chunk in self.output) / self._layout.sample_rate
         self.underrun_at = max(now + queued_seconds, self.underrun_at or now)
         return self.output.popleft()
@@ -157,13 +161,17 @@ class DecodeStream:
         return min(size, decodable)
 
     def _shorten(self, size: int, decodable: int, slack: float, frame_cost: float) -> int:
-        """Limit a chunk to what the decoder and the input supply in time, but not below the first size."""
+        """Return a chunk size for which both the input and the decoding are ready before an underrun.
+
+        The result is never below the size of a stream's first chunk.
+        """
         min_size = self._config.first_chunk_frames
         context = self._config.context_frames
         if 0 < (min_size + context) * frame_cost < slack:
             size = min(size, int(_SHARE_OF_SLACK * slack / frame_cost) - context)
-        # When the decodable frames would play for as long as the time that is left, half of the client's
-        # buffer is used up. Decoding at that moment grows the buffer if the input is faster than real time.
+        # Stop waiting for a full chunk once the frames that have arrived would play for as long as the slack
+        # that is left. At that moment, half of the client's buffer is used up. Decoding then makes the buffer
+        # grow, if the input arrives faster than real time.
         if decodable * self._layout.frame_seconds >= slack - (decodable + context) * frame_cost:
             size = min(size, decodable)
         return max(size, min_size)

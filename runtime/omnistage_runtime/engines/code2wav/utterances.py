@@ -25,12 +25,16 @@ class Utterance:
     """The buffered frames. The utterance's first `dropped` frames are not among them."""
     ended: bool = False
     dropped: int = 0
+    """The number of frames that have been removed from the start of `codes`."""
     decoded: int = 0
+    """The number of frames that have been decoded."""
     seed: int = field(default_factory=lambda: random.getrandbits(32))
     offset: InputOffset = field(default_factory=InputOffset)
+    """Where this utterance starts in the stream's input."""
     next_offset: InputOffset = field(default_factory=InputOffset)
+    """Where the next utterance starts, once this one has ended."""
     fingerprint: complex = 0
-    """A summary of the decoded frames. Unlike a checksum, it changes little when they change little."""
+    """A weighted sum of the decoded codes. Unlike a checksum, it tolerates small rounding differences."""
 
     @property
     def frames(self) -> int:

@@ -33,7 +33,10 @@ class WindowConfig(BaseModel):
 
     @classmethod
     def parse(cls, layout: Layout, extra: Json) -> Self:
-        """Read `extra`. The codec's defaults replace missing keys, null values and a first chunk of 0."""
+        """Return the config that `extra` sets.
+
+        The codec's default replaces a missing key, a null value, and a first chunk size of 0.
+        """
         left, right = layout.context
         defaults = {
             "initial_codec_chunk_frames": layout.first_chunk_frames,
@@ -41,7 +44,8 @@ class WindowConfig(BaseModel):
             "codec_chunk_ramp": (),
             "codec_left_context_frames": left,
             "codec_right_context_frames": right,
-            # On a CPU, a batch is no faster than its rows one by one, and each row would wait for the last.
+            # On a CPU, a batch takes as long as decoding its rows one by one, and every row would have to
+            # wait for the whole batch.
             "decode_batch_max_size": _ACCELERATOR_BATCH_SIZE if layout.accelerated else 1,
         }
         unset = {key for key in defaults if extra.get(key) is None}
@@ -72,7 +76,7 @@ class WindowConfig(BaseModel):
         return max((self.codec_chunk_frames, *self.codec_chunk_ramp)) + self.context_frames
 
     def next_chunk_frames(self, chunks_done: int, frames_done: int) -> int:
-        """Return the size of a stream's next chunk. With no ramp, each is twice as large as the last."""
+        """Return the size of a stream's next chunk. Without a ramp, sizes double up to the full size."""
         if not self.codec_chunk_ramp:
             return min(self.initial_codec_chunk_frames + frames_done, self.codec_chunk_frames)
         if chunks_done < len(self.codec_chunk_ramp):
@@ -80,7 +84,7 @@ class WindowConfig(BaseModel):
         return self.codec_chunk_frames
 
     def ramp_sizes(self) -> list[int]:
-        """Return the sizes of a stream's first chunks, up to and including the first of the steady size."""
+        """Return the sizes of a stream's first chunks, up to and including the first full-size chunk."""
         sizes = list(self.codec_chunk_ramp) or [self.first_chunk_frames]
         while sizes[-1] != self.codec_chunk_frames:
             sizes.append(self.next_chunk_frames(len(sizes), sum(sizes)))
@@ -106,7 +110,10 @@ class DecodeWindow(NamedTuple):
         return len(self.read) <= frames <= len(self.utterance.codes)
 
     def widen(self, frames: int) -> "DecodeWindow":
-        """Return the window with more context, on the left where possible. That changes no sample."""
+        """Return the window widened to `frames` with more context, on the left where possible.
+
+        The additional context does not change the chunk's audio.
+        """
         start = max(self.utterance.dropped, self.read.stop - frames)
         return self._replace(read=range(start, start + frames))
 
@@ -117,7 +124,7 @@ class DecodeWindow(NamedTuple):
         return Excerpt(codes, self.read.start, self.utterance.seed)
 
     def trim(self, audio: NDArray[Any]) -> NDArray[Any]:
-        """Return the window's audio without that of its context."""
+        """Return the audio of the chunk alone, without the audio of its context."""
         start = self.keep.start - self.read.start
         by_frame = audio.reshape(len(self.read), -1)
         return by_frame[start : start + len(self.keep)].flatten()

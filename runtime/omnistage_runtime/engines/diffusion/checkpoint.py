@@ -11,7 +11,7 @@ from omnistage_runtime.errors import ModelUnavailableError
 
 # In diffusers' order of preference.
 _INDEXES = ("modular_model_index.json", "model_index.json")
-# These leave out the copies of the weights in other precisions and formats, which repositories often have.
+# These patterns skip the copies of the weights in other precisions and formats, which many repositories have.
 _FILES = (
     *("*.json", "*.txt", "*.model", "*.jinja"),
     *("*model.safetensors", "*model-?????-of-?????.safetensors"),

@@ -43,7 +43,7 @@ class DiffusionEngine(Engine):
         self.meter = Meter(stage.model_stage)
         self._slots = RequestSlots(self._max_running, self.meter)
         self._batcher = StepBatcher(stage.model_stage, self._max_running)
-        self._admitted = 0
+        self._admitted_count = 0
         self._device_error: Exception | None = None
         hook_forward_passes(self.model.pipeline, self._count_step)
         if "denoiser" in self._parts and self.model.family.batched_arguments:
@@ -52,20 +52,23 @@ class DiffusionEngine(Engine):
     def admit(self, params: Json) -> None:
         if "encoder" in self._parts:
             requests.admit(self.model, self.context, params)
-        if self._admitted >= self._max_running + MAX_WAITING:
+        if self._admitted_count >= self._max_running + MAX_WAITING:
             name = self.context.stage.model_stage
             raise BusyError(f"The stage {name} already has {MAX_WAITING} requests waiting.", _RETRY_SECONDS)
 
     @contextlib.contextmanager
     def hold(self, params: Json) -> Iterator[None]:
-        self._admitted += 1
+        self._admitted_count += 1
         try:
             yield
         finally:
-            self._admitted -= 1
+            self._admitted_count -= 1
 
     def rehearsals(self) -> list[tuple[Json, list[Chunk]]]:
-        """Return a small request for each workflow. A stage without the encoder gets a state of zeros."""
+        """Return the warm-up requests: a small one for each workflow.
+
+        A stage without the encoder gets a state of zeros as its input.
+        """
         family = self.model.family
         warmups = []
         for workflow, triggers in self.model.workflows.items():
@@ -123,7 +126,11 @@ class DiffusionEngine(Engine):
         return state_codec.unpack(chunk, self.model.family, self._options.device, self._options.dtype)
 
     async def _encode(self, request: GenerationRequest, chunks: Sequence[Chunk]) -> list[State]:
-        """Run the encoder. Samples differ only in their seeds, so it runs only once if it draws no noise."""
+        """Run the encoder, and return each sample's state.
+
+        Samples differ only in their seeds. So if the encoder uses no random numbers, it runs only once and
+        all samples share its result.
+        """
         settings = request.settings
         unreported = DenoisingProgress()
         if not warmup.is_running():
@@ -183,7 +190,10 @@ class DiffusionEngine(Engine):
         return state
 
     def _output(self, request: GenerationRequest, states: Sequence[State]) -> list[Chunk]:
-        """Return the images or the video. A stage without the decoder returns the states for the next one."""
+        """Return the images or the video.
+
+        A stage without the decoder returns the states for the next stage.
+        """
         family = self.model.family
         if "decoder" not in self._parts:
             pruned = [family.prune_state(state) for state in states]

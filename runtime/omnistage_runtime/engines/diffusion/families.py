@@ -72,7 +72,8 @@ class ZImage(_Qwen3Prompted):
 
     def configure(self, sample_pipeline: Any, settings: GenerationSettings) -> None:
         super().configure(sample_pipeline, settings)
-        # Its published scales count from 0, as in ZImagePipeline. By default, the guider counts from 1.
+        # Z-Image's published guidance scales count from 0, as in ZImagePipeline. By default, the guider
+        # counts from 1.
         sample_pipeline.guider.use_original_formulation = True
 
     def warmup_state(self, part: Part, triggers: Collection[str], settings: GenerationSettings) -> State:

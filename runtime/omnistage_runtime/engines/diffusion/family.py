@@ -1,4 +1,7 @@
-"""What a pipeline's blocks do not declare: how a request maps to inputs, and how outputs map to chunks."""
+"""The base class of model families, which maps a request to a pipeline's inputs, and its outputs to chunks.
+
+A pipeline's blocks do not declare this mapping, so each family of models supplies it.
+"""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
@@ -25,7 +28,8 @@ State: TypeAlias = dict[str, Any]
 WARMUP_SIDE = 128
 _INPUT_BY_ROLE = {"reference": "image", "first_frame": "image", "mask": "mask_image"}
 _SCALES = ("guidance_scale", "true_cfg_scale")
-# A model that lacks one of these settings behaves as with this value, so the value is accepted.
+# A model that does not have one of these settings behaves as if it had the value below. So a request may send
+# that value.
 _NEUTRAL_VALUES = {"guidance_scale": 1, "true_cfg_scale": 1, "negative_prompt": "", "generate_sound": False}
 
 
@@ -40,15 +44,18 @@ class Family:
     """The inputs that files can fill. A workflow that is triggered by any other is not offered."""
     max_images = 1
     shrinks_images = False
-    """Whether the blocks scale a large image down. Otherwise it sets the size, if the request does not."""
+    """Whether the blocks scale a large input image down.
+
+    If they do not, the input image sets the output size, unless the request sets one.
+    """
     batched_arguments: tuple[str, ...] = ()
     """The transformer's arguments that have a row for each sample, latents first. Empty disables batching."""
     config_only_components: Mapping[Part, Collection[str]] = {}
-    """By part, the models that its blocks declare but of which they read only the config."""
+    """For each part, the models whose config its blocks read, but whose weights they do not need."""
     state_dataclasses: tuple[type, ...] = ()
     """The dataclasses that may be in the state between two parts."""
     cpu_state_keys: Collection[str] = ()
-    """The keys of that state whose tensors the blocks expect on the CPU."""
+    """The keys in a sample's state whose tensors the blocks expect on the CPU."""
     output_type = "np"
 
     def __init__(self, pipeline: Any, max_pixels: int) -> None:
@@ -65,12 +72,12 @@ class Family:
 
     def inputs(self, settings: GenerationSettings) -> State:
         """Return the settings that the blocks read. The engine or `configure` applies the others."""
-        others = {"n", "seed", "fps", "seconds"}
+        excluded = {"n", "seed", "fps", "seconds"}
         if self._guider():
-            others.update(_SCALES)
+            excluded.update(_SCALES)
         if self._shift_key():
-            others.add("flow_shift")
-        inputs = settings.model_dump(exclude=others, exclude_none=True)
+            excluded.add("flow_shift")
+        inputs = settings.model_dump(exclude=excluded, exclude_none=True)
         if num_frames := video_length.frame_count(self.pipeline, settings):
             inputs["num_frames"] = num_frames
         return inputs
@@ -122,7 +129,7 @@ class Family:
                 sample_pipeline.guider.guidance_scale = scale
                 sample_pipeline.guider.enable()
             else:
-                # Some loops enable their guider again. A scale of 1 still means no guidance then.
+                # Some denoising loops enable the guider again. A scale of 1 keeps guidance off even then.
                 sample_pipeline.guider.guidance_scale = 1
                 sample_pipeline.guider.disable()
         if settings.flow_shift and (key := self._shift_key()):
@@ -132,7 +139,7 @@ class Family:
             )
 
     def prune_state(self, state: State) -> State:
-        """Return the state for the next stage, without what later blocks declare but do not read."""
+        """Return the state for the next stage, without values that later blocks declare but never read."""
         return state
 
     def results(self, settings: GenerationSettings, state: State) -> Iterator[Chunk]:
@@ -149,14 +156,14 @@ class Family:
         white = encode.image(np.full((WARMUP_SIDE, WARMUP_SIDE, 3), 255, np.uint8), "png")
         roles = [role for role in ("reference", "mask") if _INPUT_BY_ROLE[role] in triggers]
         params: Json = {"prompt": "A cat.", "width": WARMUP_SIDE, "height": WARMUP_SIDE}
-        # A lower strength, as the defaults have, could leave no step to run.
+        # The stage's defaults may have a lower strength, which could leave no denoising step to run.
         params |= {"n": 1, "num_inference_steps": 2, "strength": 1}
         return params, [files.attach(white, "image", "", role) for role in roles]
 
     def warmup_state(
         self, part: Part, triggers: Collection[str], settings: GenerationSettings
     ) -> State | None:
-        """Return a dummy input of this part for that request. With None, the part does not warm up."""
+        """Return a dummy input state for this part's warm-up request, or None to skip the warm-up."""
         return None
 
     def _check_size(self, settings: GenerationSettings) -> None:
@@ -167,7 +174,7 @@ class Family:
                 raise invalid_setting(
                     name, f"This model needs a {name} that is a multiple of {multiple}, not {side}."
                 )
-        # The side that the model would choose could take the size past the limit.
+        # If only one side is set, the model chooses the other, and the size could then exceed the limit.
         if bool(settings.width) != bool(settings.height):
             raise invalid_setting("width", "This model needs both a width and a height, or neither.")
         if (settings.width or 1) * (settings.height or 1) > self.max_pixels:
@@ -200,7 +207,10 @@ class Family:
         return getattr(self.pipeline, "guider", None)
 
     def _shift_key(self) -> str | None:
-        """Return the scheduler's name for `flow_shift`, unless it has none or derives it from the size."""
+        """Return the key for `flow_shift` in the scheduler's config.
+
+        Return None if the scheduler has no such key, or derives the shift from the image size.
+        """
         config = self.pipeline.scheduler.config
         if config.get("use_dynamic_shifting"):
             return None

@@ -29,7 +29,7 @@ class _Arguments(BaseModel, extra="forbid", strict=True):
 def load(context: Context) -> tuple[DiffusionModel, LoadOptions, int]:
     """Return the model, the options with which it was loaded, and how many samples may run at once."""
     engine_args = context.settings.engine_args
-    # Validation has accepted the parallelism settings only with values that turn parallelism off.
+    # The parallelism settings are dropped. Manifest validation allows only values that turn parallelism off.
     args = arguments.parse(
         _Arguments, {key: engine_args[key] for key in engine_args.keys() - diffusion.PARALLEL_KEYS}
     )
@@ -38,7 +38,13 @@ def load(context: Context) -> tuple[DiffusionModel, LoadOptions, int]:
     dtype = default_dtype if args.dtype == "auto" else getattr(torch, args.dtype)
     if args.num_threads:
         torch.set_num_threads(args.num_threads)
-    options = LoadOptions(context.stage.own_parts, args.workflows, device, dtype, args.max_pixels)
+    options = LoadOptions(
+        parts=context.stage.own_parts,
+        workflows=args.workflows,
+        device=device,
+        dtype=dtype,
+        max_pixels=args.max_pixels,
+    )
     model = _load_model(context, options)
     if "encoder" in options.parts:
         _check_defaults(model, context)

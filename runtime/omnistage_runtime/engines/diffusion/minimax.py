@@ -123,7 +123,10 @@ class MiniMaxH3(family.Family):
 
 
 def _without_media(reference: Any) -> Any:
-    """Empty a reference. The DiT's blocks read only its kind, and whether its `audio` is None."""
+    """Return a reference without its pixels and samples.
+
+    The DiT's blocks read only the reference's kind, and whether its `audio` is None.
+    """
     media_fields = [
         name for name in ("image", "frames", "audio") if getattr(reference, name, None) is not None
     ]

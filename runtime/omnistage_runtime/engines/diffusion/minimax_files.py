@@ -26,7 +26,7 @@ _ACCEPTED_FILES = {
 
 
 def choose_task(input_files: Sequence[Chunk], requested: Task | None) -> Task:
-    """Return the task for these files. Raise `RequestError` if it is not the requested one."""
+    """Return the task for these files. Raise `RequestError` if the request has named a different task."""
     others = [file for file in input_files if file.meta["role"] not in _KEYFRAMES]
     if others and len(others) < len(input_files):
         raise _invalid_file(
@@ -52,7 +52,7 @@ def choose_task(input_files: Sequence[Chunk], requested: Task | None) -> Task:
 
 
 def keyframes(input_files: Sequence[Chunk]) -> dict[str, Chunk]:
-    """Return the keyframes by role. Images that have no such role are the first frame and then the last."""
+    """Return the keyframes by role. Plain reference images count as the first and then the last frame."""
     pairs = zip(_KEYFRAMES, input_files, strict=False)
     return {role if file.meta["role"] == "reference" else file.meta["role"]: file for role, file in pairs}
 

@@ -1,4 +1,7 @@
-"""The sizes and lengths that MiniMax-H3 can make. Its blocks would reject others only after the encoder."""
+"""The video sizes and lengths that MiniMax-H3 can make.
+
+They are checked here, because the model's blocks would reject a request only after the encoder has run.
+"""
 
 from typing import Any, Literal, TypeAlias
 
@@ -38,7 +41,10 @@ def canvas(pipeline: Any, width: int, height: int) -> tuple[int, int]:
 
 
 def reference_canvas(pipeline: Any, width: int, height: int) -> tuple[int, int]:
-    """Return a size that the blocks do not resize. Rounding shifts the ratio, so one step is not enough."""
+    """Return a size for a reference video that the blocks do not resize again.
+
+    Rounding changes the aspect ratio slightly, so `canvas` is applied until its result is stable.
+    """
     for _ in range(4):  # It converges within this many steps.
         width, height = canvas(pipeline, width, height)
     return width, height

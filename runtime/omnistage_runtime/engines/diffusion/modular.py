@@ -111,7 +111,11 @@ class ModularModel(DiffusionModel):
 
 
 class _ConfigOnlyModel:
-    """A model without weights. It is not a `Module`, or the pipeline would adopt its `meta` device."""
+    """A model without weights, whose config the blocks can read.
+
+    It is not a `torch.nn.Module`, because the pipeline would then take its `meta` device as the one to run
+    on.
+    """
 
     def __init__(self, model_class: Any, folder: str) -> None:
         with accelerate.init_empty_weights():
@@ -160,7 +164,7 @@ def _declared_inputs(by_part: _BlocksByPart, parts: Collection[Part]) -> set[str
 
 
 def _keep_only(pipeline_state: Any, names: set[str]) -> State:
-    """Return the values that have these names, or that belong to a group with one of them."""
+    """Return the values whose own name, or whose group's name, is in `names`."""
     groups = {
         group: sorted(set(members))
         for group, members in pipeline_state.kwargs_mapping.items()

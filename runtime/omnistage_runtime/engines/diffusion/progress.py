@@ -13,7 +13,7 @@ REPEAT_SECONDS = 10.0
 
 
 class DenoisingProgress:
-    """The share of a request's denoising steps that is done, whichever stage runs them."""
+    """The fraction of a request's denoising steps that are done, in this stage or in an earlier one."""
 
     def __init__(self) -> None:
         self.share = 0.0
@@ -51,7 +51,10 @@ class DenoisingProgress:
 
 
 def hook_forward_passes(pipeline: Any, on_forward: Callable[..., None]) -> None:
-    """Call `on_forward` after each model and each of its blocks, so a long step is not seen as a hang."""
+    """Call `on_forward` after the forward pass of each model and of each of its layers.
+
+    The stall watchdog then sees progress during a long denoising step.
+    """
     for model in vars(pipeline).values():
         if not isinstance(model, torch.nn.Module):
             continue

@@ -40,11 +40,14 @@ def from_meta(model: DiffusionModel, context: Context, meta: Json) -> Generation
 
 
 def admit(model: DiffusionModel, context: Context, params: Json) -> None:
-    """Check all that is known before the files arrive. A bad video request gets a 400, not a failed job."""
+    """Validate as much of a request as is known before its files arrive.
+
+    An invalid video request then gets a 400, and does not become a job that fails later.
+    """
     settings = _settings(model, context, params)
     inputs_of_any_workflow = set[str]().union(*map(model.input_names, model.workflows))
     model.family.check(settings, (), inputs_of_any_workflow)
-    # A prompt builder may pass on other files than the client's.
+    # With a prompt builder, the files cannot be checked yet, because the builder may replace them.
     if "files" in params and not context.stage.custom_process_input_func:
         input_files = [Chunk(meta=probe) for probe in params["files"]]
         workflow = _choose_workflow(model, input_files, settings)
@@ -63,7 +66,9 @@ def resolve(
         model.family.check(settings, input_files, model.input_names(workflow))
     if unknown := conditioning(chunks).keys() - set(model.input_names(workflow)):
         raise RequestError(f"The prompt's tensor {min(unknown)} is not an input of this pipeline.", 500)
-    return GenerationRequest(workflow, settings, settings.prompt != params.get("prompt", ""))
+    return GenerationRequest(
+        workflow, settings, has_revised_prompt=settings.prompt != params.get("prompt", "")
+    )
 
 
 def conditioning(chunks: Sequence[Chunk]) -> Tensors:
@@ -108,7 +113,7 @@ def _choose_workflow(
 
 
 def _field_at_fault(model: DiffusionModel, input_files: Sequence[Chunk]) -> str:
-    """Return the request's field to name when no workflow takes its files."""
+    """Return the field that the error names when no workflow accepts the request's files."""
     if input_files:
         masks = [file for file in input_files if file.meta["role"] == "mask"]
         return str((masks or input_files)[0].meta["param"])

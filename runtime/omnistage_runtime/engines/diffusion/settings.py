@@ -9,7 +9,8 @@ from omnistage_runtime.errors import RequestError
 
 MAX_SIDE = 4096
 MAX_FRAMES = 4096
-# These settings express the same thing. If a later layer sets one, the earlier layers' others are dropped.
+# Each key is another way to set the same thing as its values. If a layer sets the key, those other settings
+# are dropped from the earlier layers.
 _REPLACES = {
     "seconds": ("num_frames",),
     "num_frames": ("seconds",),

@@ -46,7 +46,7 @@ def _dtype_name(dtype: Any) -> str:
 class _Packer:
     def __init__(self) -> None:
         self.tensors: Tensors = {}
-        self._keys: dict[int, str] = {}
+        self._key_by_object_id: dict[int, str] = {}
 
     def pack_state(self, state: State) -> Json:
         return {name: self.pack(value, name) for name, value in state.items()}
@@ -77,11 +77,11 @@ class _Packer:
         return type(value).__name__, self.pack(vars(value), name)
 
     def _add_tensor(self, owner: object, content: Any) -> str:
-        if id(owner) not in self._keys:
+        if id(owner) not in self._key_by_object_id:
             key = str(len(self.tensors))
-            self._keys[id(owner)] = key
+            self._key_by_object_id[id(owner)] = key
             self.tensors[key] = tensors.to_numpy(content)
-        return self._keys[id(owner)]
+        return self._key_by_object_id[id(owner)]
 
 
 class _Unpacker:

@@ -1,8 +1,9 @@
-"""Continuous batching of denoising steps, with diffusers' own loops left as they are.
+"""Continuous batching of denoising steps, with no change to diffusers' own denoising loops.
 
 Each sample runs the pipeline's code on its own thread, as if it were alone. One lock lets only one thread
-compute at a time. A sample releases the lock when it calls the transformer. When all samples wait there, the
-oldest sample's call runs, batched with every compatible call. So a sample can join or leave at any step.
+compute at a time. A sample releases the lock when it calls the transformer. When every sample is waiting for
+the transformer, the oldest sample's call runs, batched with every compatible call. So a sample can join or
+leave the batch at any step.
 """
 
 import asyncio
@@ -44,7 +45,7 @@ class _Sample:
     is_warmup: bool
     aborted: bool = False
     pending_call: CallArguments | None = None
-    """Set while it waits for the transformer."""
+    """The arguments of the sample's transformer call, while the sample waits for the result."""
     call_result: Future[Any] = field(default_factory=Future)
 
 
@@ -58,7 +59,7 @@ def raise_if_aborted() -> None:
 
 
 def _free_tensors(error: BaseException) -> None:
-    """Clear the error's frames. They would hold device memory until the next garbage collection."""
+    """Clear the locals in the error's traceback, which would hold device memory until the next GC run."""
     traceback.clear_frames(error.__traceback__)
 
 
@@ -160,7 +161,10 @@ class StepBatcher:
     def _serve_next(
         self, forward: Callable[..., Any], batched: Sequence[str], waiting: list[_Sample]
     ) -> None:
-        """Stop the aborted samples. If there are none, run the oldest call with all compatible ones."""
+        """Stop the aborted samples.
+
+        If there are none, run the oldest sample's call and all compatible calls.
+        """
         served = [sample for sample in waiting if sample.aborted]
         for sample in served:
             sample.call_result.set_exception(_Aborted())

@@ -7,5 +7,5 @@ Modules, from the top layer down:
 - `split_model`: loads a voice, and splits its ONNX graph into those two parts.
 - `pacing`: shares the acoustic model's thread between requests, by playback deadline.
 - `phonemize`: turns a sentence into phonemes with espeak-ng.
-- `signs`: makes espeak-ng speak the mathematical signs that it would skip.
+- `math_symbols`: makes espeak-ng speak the mathematical symbols that it would skip.
 """

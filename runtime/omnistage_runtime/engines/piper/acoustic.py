@@ -1,6 +1,7 @@
 """The engine `piper_acoustic`, which turns text into latent frames.
 
-The model draws noise for each run, so its output cannot be joined within a sentence. It works on whole ones.
+The model uses new random noise in each run, so the outputs for two parts of a sentence would not fit
+together. The engine therefore works on whole sentences.
 """
 
 import asyncio
@@ -87,7 +88,10 @@ class AcousticEngine(Engine):
     async def take_up(
         self, params: Json, inputs: AsyncIterator[Chunk], past: resuming.Past | None
     ) -> AsyncGenerator[Chunk, None]:
-        """Yield the frames of each utterance. Each has its own seed, so it needs no earlier one."""
+        """Yield the frames of each utterance, and resume after `past` if it is given.
+
+        Each utterance has its own seed, so resuming need not compute the earlier utterances again.
+        """
         seed = resuming.seed() if params.get("seed") is None else params["seed"] % 2**64
         speed = params.get("speed", 1)
         config = self._voice.config
@@ -110,7 +114,8 @@ class AcousticEngine(Engine):
     ) -> AsyncIterator[tuple[str, Json]]:
         """Yield the sentences from `resume_at` on, each with its position.
 
-        A position holds the sentence's number, a checksum of the text so far, and the utterances sent of it.
+        A position holds the sentence's number (`sentence`), a checksum of the text so far (`digest`), and how
+        many of the sentence's utterances have been sent (`parts`).
         """
         number = 0
         digest = 0
@@ -131,7 +136,8 @@ class AcousticEngine(Engine):
         noise = rng.standard_normal(_NOISE_LENGTH, np.float32)
         frames = self._latents(ids, speed, noise)
         if speed != 1:
-            # The model rounds each phoneme up to whole frames, so its length scale alone misses the speed.
+            # The model rounds each phoneme up to whole frames, so its length scale alone does not give the
+            # exact speed. The frames are resampled to the right number.
             count = max(1, round(len(self._latents(ids, 1, noise)) / speed))
             frames = frames[np.linspace(0, len(frames) - 1, count).round().astype(int)]
         return frames

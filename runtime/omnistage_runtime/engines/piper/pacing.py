@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 
 _Result = TypeVar("_Result")
 
-# A new request goes before the requests whose clients have more audio than this. It is several sentences.
+# A new request is served before the requests whose clients have more than this much audio left to play. That
+# is several sentences of audio.
 _NEW_REQUEST_DEADLINE_SECONDS = 4.0
 # How long the thread stays reserved after a call, so that the same request can submit its next call.
 _RESERVATION_SECONDS = 0.001
@@ -26,7 +27,10 @@ class PlaybackDeadline:
 
     @contextlib.contextmanager
     def sending(self, seconds: float) -> Iterator[None]:
-        """Extend the deadline by the audio that the block sends. Time in backpressure is not counted."""
+        """Extend the deadline by the `seconds` of audio that the `with` block sends.
+
+        The deadline also moves back by the time for which backpressure blocks the sending.
+        """
         now = self._clock()
         buffered_seconds = max(0, (self.underrun_at or now) - now) + seconds
         yield
@@ -69,7 +73,11 @@ class DeadlineExecutor:
             waiter.set_result(None)
 
     def _most_urgent(self) -> asyncio.Future[None] | None:
-        """Among new requests, the one that has just run goes first, and the others in order of arrival."""
+        """Return the waiter with the earliest deadline.
+
+        Among new requests, the request that has just used the thread is first, and the others follow in order
+        of arrival.
+        """
         new_request_deadline = asyncio.get_running_loop().time() + _NEW_REQUEST_DEADLINE_SECONDS
 
         def priority(waiter: asyncio.Future[None]) -> tuple[float, bool]:

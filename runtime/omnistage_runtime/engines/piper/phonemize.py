@@ -5,15 +5,17 @@ from collections.abc import Iterator
 
 import piper
 
-from omnistage_runtime.engines.piper import signs
+from omnistage_runtime.engines.piper import math_symbols
 from omnistage_runtime.processors import english
 
 # espeak-ng drops the rest of a clause after about 1,000 phonemes, and the rest of a word after 200.
 _MAX_PHONEMES = 700
 _LONG_NUMBER = re.compile(r"\d{16,}")
-# It ends a clause at these, and Piper then joins the words on both sides with not even a space.
+# espeak-ng ends a clause at an ellipsis or a dash, and Piper then joins the words on both sides without a
+# space.
 _PAUSE = re.compile(r"\s*(?:\.{2,}|[\u2026\u2014]|\s[\u2013-]+\s(?!\d))\s*(?=\w)")
-# In English it reads the letter A as an article, and says "roman four" for IV. Hyphens make it spell.
+# In English, espeak-ng reads the letter A as an article, and says "roman four" for IV. Hyphens make it spell
+# the letters.
 _LETTER_A = re.compile(r"\bA(?= (?:is|plus|minus|times|equals|divided|squared|cubed|sub|to the power)\b)")
 _ROMAN_LETTERS = re.compile(r"\b(?:[IVX]{2,}|i[ivx]|vi+|x[ivx]+)\b")
 
@@ -30,7 +32,7 @@ def utterances(voice: piper.PiperVoice, sentence: str) -> list[list[str]]:
 
 
 def _split_to_fit(voice: piper.PiperVoice, text: str) -> Iterator[list[str]]:
-    phonemes = _joined(voice.phonemize(signs.make_audible(voice, text)))
+    phonemes = _joined(voice.phonemize(math_symbols.make_audible(voice, text)))
     if len(phonemes) <= _MAX_PHONEMES:
         yield phonemes
         return
@@ -41,7 +43,7 @@ def _split_to_fit(voice: piper.PiperVoice, text: str) -> Iterator[list[str]]:
 
 
 def _joined(parts: list[list[str]]) -> list[str]:
-    """Join what espeak-ng has split as sentences. It takes the full stop in "Dr. Who" for an end."""
+    """Join the parts that espeak-ng has split as sentences. It splits even at the period in "Dr. Who"."""
     joined: list[str] = []
     for part in parts:
         if joined[-1:] == ["."]:

@@ -17,7 +17,7 @@ from omnistage_runtime.engines.base import Context
 from omnistage_runtime.errors import ModelUnavailableError, StartError
 
 NOISE = "noise"
-"""An input of the acoustic model: normally distributed samples, which it repeats if it needs more."""
+"""The name of an added input of the acoustic model. It takes Gaussian noise, which is repeated as needed."""
 
 _VOCODER_ENTRY = "dec.conv_pre.weight"
 

@@ -25,7 +25,7 @@ class PiperCodec(code2wav.Codec):
         self._session = voice.session(threads)
         (self._input,) = self._session.get_inputs()
         channels = self._input.shape[1]
-        samples = self.decode([code2wav.Excerpt(np.zeros((1, channels), np.float32), 0, 0)]).size
+        samples = self.decode([code2wav.Excerpt(np.zeros((1, channels), np.float32), start=0, seed=0)]).size
         self.layout = code2wav.Layout(
             sample_rate=voice.config["audio"]["sample_rate"],
             frame_samples=samples,
@@ -44,7 +44,7 @@ class PiperCodec(code2wav.Codec):
 class PiperCode2WavEngine(code2wav.Code2Wav):
     """The Code2Wav engine for Piper voices."""
 
-    abilities = frozenset({"seed"})  # It draws no noise.
+    abilities = frozenset({"seed"})  # The vocoder is deterministic, so any seed is honored.
 
     def __init__(self, context: Context) -> None:
         settings = arguments.parse(_Arguments, context.settings.engine_args)

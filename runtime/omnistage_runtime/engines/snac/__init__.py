@@ -4,5 +4,5 @@ Modules, from the top layer down:
 
 - `engine`: the engine, which loads a SNAC checkpoint.
 - `codec`: SNAC's decoder as a Code2Wav codec, with reproducible noise.
-- `cuda_graphs`: captures and replays its forward pass.
+- `cuda_graphs`: captures the decoder's forward pass as CUDA graphs, and replays them.
 """

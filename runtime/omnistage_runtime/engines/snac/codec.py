@@ -105,15 +105,22 @@ def _layout(model: Any, accelerated: bool) -> code2wav.Layout:
     interval = receptive_field.Interval(0, samples - 1)
     for layer in reversed(list(model.decoder.modules())):
         if isinstance(layer, torch.nn.Conv1d | torch.nn.ConvTranspose1d):
-            sizes = layer.kernel_size[0], layer.stride[0], layer.padding[0], layer.dilation[0]
-            interval = receptive_field.Convolution(*sizes, layer.transposed).input_interval(interval)
+            convolution = receptive_field.Convolution(
+                kernel=layer.kernel_size[0],
+                stride=layer.stride[0],
+                padding=layer.padding[0],
+                dilation=layer.dilation[0],
+                transposed=layer.transposed,
+            )
+            interval = convolution.input_interval(interval)
     return code2wav.Layout(
         sample_rate=model.sampling_rate,
         frame_samples=samples,
         frame_codes=sum(steps // stride for stride in model.vq_strides),
         codebook_size=model.codebook_size,
         context=interval.context(steps),
-        # A CPU core needs longer for the second window than a first chunk of four frames lasts.
+        # On a CPU core, decoding the second window takes longer than four frames play, so the first chunk is
+        # larger there.
         first_chunk_frames=4 if accelerated else 8,
         chunk_frames=16,
         accelerated=accelerated,

@@ -12,7 +12,10 @@ _EAGER_PASSES = 3
 
 
 class CudaGraph:
-    """A forward pass that is captured for one shape. Running any graph of its pool overwrites its output."""
+    """A forward pass that is captured for one shape.
+
+    The graphs of one memory pool share their memory, so running any of them overwrites this graph's output.
+    """
 
     def __init__(self, forward: Callable[..., Any], inputs: list[Any], pool: Any, stream: Any) -> None:
         stream.wait_stream(torch.cuda.current_stream())

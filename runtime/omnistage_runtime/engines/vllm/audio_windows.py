@@ -10,11 +10,13 @@ from omnistage_runtime.chunks import INPUT_SAMPLE_RATE
 # The last part of a window in which a pause is searched for. vLLM searches only the last second for 0.1 s of
 # quiet, and that second often has no pause between words.
 _SEARCHED_SHARE = 1 / 4
-# The shortest last window. A model hallucinates words for a short piece of noise.
+# The minimum length of the last window, as a fraction of a full window. A model hallucinates words for a
+# short piece of noise.
 _MIN_LAST_SHARE = 1 / 15
 _PAUSE_SAMPLES = INPUT_SAMPLE_RATE // 5
 _SILENT_PEAK = 1e-4
-# Nobody says enough in this time to fill the context, so a model that fills it is repeating itself.
+# Speech of this length cannot fill the model's context. If the transcript does fill it, the model is
+# repeating itself.
 _SHORT_SECONDS = 12
 _RETRY_TEMPERATURES = (0.4, 0.8)
 
@@ -26,7 +28,7 @@ class AudioWindow(NamedTuple):
     start: float = 0
     """Its offset in the recording, in seconds."""
     temperature: float | None = None
-    """Set for a retry, where it replaces the request's temperature."""
+    """The sampling temperature of a retry, which replaces the request's temperature."""
 
     @property
     def seconds(self) -> float:
@@ -37,10 +39,11 @@ class AudioWindow(NamedTuple):
         return bool(np.abs(self.samples).max(initial=0) < _SILENT_PEAK)
 
     def bounds(self) -> tuple[float, int, float | None]:
-        """Return the arguments with which the whole recording's `window_at` gives this window."""
+        """Return the start, length and temperature, from which `window_at` can rebuild this window."""
         return self.start, len(self.samples), self.temperature
 
     def window_at(self, start: float, length: int, temperature: float | None) -> "AudioWindow":
+        """Return a window of `length` samples of this recording, which begins at `start` seconds."""
         return AudioWindow(self.after(start).samples[:length], start, temperature)
 
     def after(self, seconds: float) -> "AudioWindow":

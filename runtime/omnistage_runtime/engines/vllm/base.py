@@ -57,7 +57,8 @@ class VllmEngine(Engine):
     def _watch_steps(self) -> None:
         """Update `steps` and `concurrency` at each step of vLLM's engine core.
 
-        A step that yields no chunk is progress too. With a full KV cache, fewer than `max_num_seqs` run.
+        A step that yields no chunk is progress too. When the KV cache is full, fewer than `max_num_seqs`
+        requests run, so `concurrency` is lowered.
         """
         core = self.llm.engine_core
         get_output = core.get_output_async
@@ -79,7 +80,11 @@ class VllmEngine(Engine):
         return {key: value for key, value in self.context.settings.engine_args.items() if key not in own}
 
     def sampling(self, requested: Json) -> SamplingParams:
-        """Merge the parameters of the model, the deploy spec, the request and the topology. Later wins."""
+        """Return a request's sampling parameters.
+
+        In ascending precedence, they come from the model, the deploy spec, the request and the topology's
+        constraints.
+        """
         if requested.get("seed"):
             # vLLM takes a seed of -1 as no seed.
             requested = requested | {"seed": requested["seed"] % SEED_MODULUS}
@@ -104,7 +109,10 @@ class VllmEngine(Engine):
         return tokenized, self.sampling(requested)
 
     def check_prompt(self, prompt: Json, max_tokens: int, param: str | None) -> None:
-        """Check what vLLM's renderer does not: the length with media tokens, and ids that the model lacks."""
+        """Reject a prompt that is too long with its media tokens, or has a token id that the model lacks.
+
+        vLLM's renderer checks neither.
+        """
         tokens = prompt["prompt_token_ids"]
         config = self.llm.model_config
         if len(tokens) + max_tokens > config.max_model_len:
@@ -145,7 +153,8 @@ class VllmEngine(Engine):
             self.llm.logger_manager.stat_loggers = self._paused_stat_loggers
             self._paused_stat_loggers = []
         if sampling.structured_outputs:
-            # vLLM parses the grammar on the event loop, once for each choice. Let the loop run between them.
+            # vLLM parses the grammar on the event loop, once for each choice. Let other tasks run between two
+            # choices.
             async with self._grammar_lock:
                 await asyncio.sleep(0)
         # One request may send several prompts to vLLM, and each needs its own id.
@@ -183,7 +192,10 @@ class VllmEngine(Engine):
 
 
 class ContinuingEngine(VllmEngine):
-    """A vLLM engine whose requests can be resumed. A subclass implements `take_up`, and not `generate`."""
+    """A vLLM engine whose requests can be resumed from their emitted chunks.
+
+    A subclass implements only `take_up`. A new request is a resumed request with no emitted chunks.
+    """
 
     def resumption(self, params: Json) -> resuming.Way | str:
         return resuming.Way.CONTINUE

@@ -26,7 +26,7 @@ _Stream: TypeAlias = AsyncGenerator[Chunk, None]
 # The chunks that an earlier attempt has emitted, by the index of their choice.
 _EmittedByChoice: TypeAlias = collections.defaultdict[int, list[Chunk]]
 
-# These need one stage to generate the whole completion.
+# These abilities work only if one stage generates the whole completion.
 _SINGLE_STAGE_ABILITIES = frozenset({"tools", "response_format", "logprobs"})
 _ABILITIES = (
     _SINGLE_STAGE_ABILITIES | rendering.TEMPLATE_FIELDS | {*abilities.SAMPLING, "prompts", "n", "echo"}

@@ -1,7 +1,8 @@
 """Resumes a completion that another replica began, as if this replica had generated all of it.
 
-The tokens so far are appended to the prompt. vLLM would then miss a stop string or a character that spans the
-point of resumption. So the text is made here, by a vLLM detokenizer that sees the completion from its start.
+The tokens generated so far are appended to the prompt. vLLM would then miss a stop string or a character that
+spans the point of resumption. So this module detokenizes the output itself, with a vLLM detokenizer that is
+given the completion from its start.
 """
 
 import contextlib
@@ -17,8 +18,9 @@ from omnistage_runtime import resuming
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.engines.vllm import base, output_chunks
 
-# These treat generated tokens differently from prompt tokens, and vLLM accepts no generated tokens as input.
-# A completion that uses one of them is replayed: it is generated again from its start, and compared.
+# These sampling parameters treat generated tokens differently from prompt tokens, and vLLM cannot be given
+# tokens as already generated. So a completion that uses one of them is replayed: it is generated again from
+# its start, and compared with the emitted tokens.
 _PARAMETERS_THAT_NEED_REPLAY = (
     *("presence_penalty", "frequency_penalty", "structured_outputs"),
     *("bad_words", "thinking_token_budget", "repetition_detection"),
@@ -26,7 +28,10 @@ _PARAMETERS_THAT_NEED_REPLAY = (
 
 
 def ensure_seed(sampling: SamplingParams) -> SamplingParams:
-    """Give the parameters a seed if resuming needs a replay, which must then draw the same tokens."""
+    """Set a seed in `sampling` if resuming would need a replay, which must sample the same tokens again.
+
+    The argument is modified, and is also returned.
+    """
     if sampling.seed is None and sampling.temperature and _needs_replay(sampling):
         sampling.seed = resuming.seed()
     return sampling
@@ -35,7 +40,11 @@ def ensure_seed(sampling: SamplingParams) -> SamplingParams:
 def generate(
     engine: base.VllmEngine, prompt: Json, sampling: SamplingParams, emitted: list[Chunk], **options: Any
 ) -> AsyncGenerator[Chunk, None]:
-    """Return the whole completion: one chunk for each that was `emitted`, for a parser, and then the rest."""
+    """Return the whole completion, from its start.
+
+    The `emitted` chunks of an earlier attempt are rebuilt first, one for one, because an output parser must
+    see them too. The caller drops them with `skip`.
+    """
     if not emitted:
         return engine.stream_chunks(prompt, sampling, **options)
     return _resume(engine, prompt, sampling, emitted, options)
@@ -51,7 +60,7 @@ def has_ended(emitted: list[Chunk]) -> bool:
 
 
 def reduce_token_limits(sampling: SamplingParams, generated: int) -> None:
-    """Subtract the tokens that were generated elsewhere from `max_tokens` and `min_tokens`."""
+    """Lower `max_tokens` and `min_tokens` in `sampling` by the tokens that were generated elsewhere."""
     if sampling.max_tokens:
         sampling.max_tokens -= generated
     sampling.min_tokens = max(sampling.min_tokens - generated, 0)

@@ -1,7 +1,8 @@
 """Passes a conversation's files to vLLM as decoded pixels and samples.
 
-vLLM's chat code takes media only by URL, through a media connector. The connector here fetches nothing: its
-URLs are indexes into the files of the request that is being rendered.
+vLLM's chat code takes media only by URL, and loads each URL with a plugin that vLLM calls a `MediaConnector`.
+(That has nothing to do with the connectors between stages.) So each attached file gets a placeholder URL, and
+this module's plugin decodes the file that the placeholder names. Nothing is fetched over the network.
 """
 
 import contextlib
@@ -20,7 +21,7 @@ from omnistage_runtime.chunks import INPUT_SAMPLE_RATE, Chunk
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.media import decode
 
-_CONNECTOR_NAME = "omnistage"
+_PLUGIN_NAME = "omnistage"
 _LOW_DETAIL_SIZE = (512, 512)
 _DEFAULT_VIDEO_FRAMES = 32
 
@@ -28,9 +29,9 @@ _attached: ContextVar["MediaAttachments"] = ContextVar("attachments")
 
 
 def install() -> None:
-    """Register the connector with vLLM. Call it before vLLM starts."""
-    MEDIA_CONNECTOR_REGISTRY.register(_CONNECTOR_NAME)(_Connector)
-    os.environ["VLLM_MEDIA_CONNECTOR"] = _CONNECTOR_NAME
+    """Register `_AttachedFileDecoder` as vLLM's media loader. Call this before vLLM starts."""
+    MEDIA_CONNECTOR_REGISTRY.register(_PLUGIN_NAME)(_AttachedFileDecoder)
+    os.environ["VLLM_MEDIA_CONNECTOR"] = _PLUGIN_NAME
 
 
 def supported_kinds(llm: AsyncLLM) -> frozenset[str]:
@@ -41,7 +42,7 @@ def supported_kinds(llm: AsyncLLM) -> frozenset[str]:
 
 
 class MediaAttachments:
-    """A conversation's files, each under a URL that only this module's connector resolves."""
+    """A conversation's files, each under a placeholder URL that only `_AttachedFileDecoder` resolves."""
 
     def __init__(self, llm: AsyncLLM, messages: list[Json]) -> None:
         self.files: dict[str, Chunk] = {}
@@ -51,7 +52,7 @@ class MediaAttachments:
 
     @contextlib.contextmanager
     def attached(self) -> Iterator[None]:
-        """Let the connector resolve these files inside the block."""
+        """Make these files available to `_AttachedFileDecoder` inside the `with` block."""
         token = _attached.set(self)
         try:
             yield
@@ -72,17 +73,23 @@ class MediaAttachments:
     def _part(self, part: str | Json | Chunk) -> Json:
         if not isinstance(part, Chunk):
             return {"type": "text", "text": part} if isinstance(part, str) else part
-        url = f"{_CONNECTOR_NAME}:{len(self.files)}"
+        url = f"{_PLUGIN_NAME}:{len(self.files)}"
         key = f"{part.meta['kind']}_url"
         self.files[url] = part
         return {"type": key, key: {"url": url}}
 
 
-class _Connector:
-    """vLLM's `MediaConnector` interface. vLLM creates it, and calls these methods by name."""
+class _AttachedFileDecoder:
+    """Decodes the files that are attached to the current request. It never fetches a URL.
+
+    It implements vLLM's `MediaConnector` interface, which is why its methods are named `fetch_...`. vLLM
+    creates the instance.
+    """
 
     def __init__(self, media_io_kwargs: dict[str, Json] | None = None, **_: Any) -> None:
-        self._frames = (media_io_kwargs or {}).get("video", {}).get("num_frames", _DEFAULT_VIDEO_FRAMES)
+        self._max_video_frames = (
+            (media_io_kwargs or {}).get("video", {}).get("num_frames", _DEFAULT_VIDEO_FRAMES)
+        )
 
     async def fetch_image_async(self, url: str) -> Image.Image:
         file = _file(url)
@@ -90,7 +97,7 @@ class _Connector:
 
     async def fetch_video_async(self, url: str, **_: Any) -> tuple[Any, Json]:
         file = _file(url)
-        return await bulk.run(_video, file, self._frames, size=_decoded_bytes(file))
+        return await bulk.run(_video, file, self._max_video_frames, size=_decoded_bytes(file))
 
     async def fetch_audio_async(self, url: str) -> tuple[Any, int]:
         file = _file(url)

@@ -26,7 +26,7 @@ def as_chunk(output: RequestOutput, prompt_tokens: int, completion_tokens: int) 
 
 
 def logprobs(tokens: Sequence[int], positions: Sequence[Any]) -> list[Json]:
-    """Return each token with its `top_logprobs`, the likeliest first. vLLM puts the chosen one first."""
+    """Return each token with its `top_logprobs`, sorted by rank. vLLM would list the chosen token first."""
     entries = []
     for token, candidates in zip(tokens, positions, strict=True):
         ranked = sorted(candidates.values(), key=lambda candidate: candidate.rank)

@@ -15,7 +15,11 @@ from omnistage_runtime.chunks import Chunk
 
 
 class OutputParser:
-    """The parser of one choice. Unless it is `streamed`, it parses at the end, which is more tolerant."""
+    """The parser of one choice.
+
+    If the response is not `streamed`, the whole text is parsed at the end, which tolerates more malformed
+    output.
+    """
 
     def __init__(
         self, parser: Any, request: ChatCompletionRequest, prompt: Sequence[int], streamed: bool
@@ -68,7 +72,8 @@ class OutputParser:
         if "finish_reason" not in meta:
             return {}
         final: Json = {}
-        # As with OpenAI, a call that the request named ends with "stop", and one cut short with "length".
+        # As with OpenAI, the reason stays "stop" if `tool_choice` named the function, and "length" if the
+        # call was truncated.
         if (
             self._has_called_tool
             and meta["finish_reason"] == "stop"

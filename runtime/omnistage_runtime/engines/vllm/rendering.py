@@ -30,7 +30,7 @@ TEMPLATE_FIELDS = frozenset(
 )
 _REQUEST_FIELDS = TEMPLATE_FIELDS | {"tools", "tool_choice", "parallel_tool_calls", "response_format"}
 _PARSERS = {"tool_call_parser": ToolParserManager, "reasoning_parser": ReasoningParserManager}
-# vLLM passes a template's variables in the same call as these, which a client must not set.
+# vLLM passes `chat_template_kwargs` in the same call as these arguments, which a client must not override.
 _RESERVED_TEMPLATE_KWARGS = frozenset(
     {"chat_template", "conversation", "messages", "tools", "tokenize", "tokenizer_kwargs", "padding"}
     | {"truncation", "max_length", "return_dict", "return_tensors", "return_assistant_tokens_mask"}
@@ -93,7 +93,10 @@ class RenderedPrompt(NamedTuple):
 
     prompt: Json
     sampling: Json
-    """What the tools and the response format need. It is JSON, so it can be sent with a KV cache."""
+    """The sampling parameters for the tools and the response format.
+
+    They are JSON, so that they can be sent to the next stage with a KV cache.
+    """
 
 
 class ChatRenderer:
@@ -118,7 +121,10 @@ class ChatRenderer:
         )
 
     def has_template(self) -> bool:
-        """Return whether there is a chat template. A tokenizer without that attribute has one in its code."""
+        """Return whether the model has a chat template.
+
+        A tokenizer that has no attribute `chat_template` implements the template in its own code.
+        """
         return bool(self._options.chat_template or getattr(self._llm.tokenizer, "chat_template", True))
 
     def admit(self, params: Json) -> None:
@@ -142,7 +148,7 @@ class ChatRenderer:
         fields = {key: value for key, value in params.items() if key in _REQUEST_FIELDS}
         with request_errors.as_bad_request():
             request = ChatCompletionRequest(messages=[], **fields)
-        # Some parsers number a call after those in the history.
+        # Some parsers number a new tool call by counting the calls in the conversation's history.
         request.messages = params.get("messages", [])
         return request
 
@@ -160,7 +166,8 @@ class ChatRenderer:
             attachments.attached(),
             request_errors.as_bad_request("messages", TypeError, RecursionError, *media_errors),
         ):
-            # vLLM's media cache would record a file as sent, although the request may still be rejected.
+            # Skip vLLM's media cache. It would record a file as sent to the engine core, although the request
+            # may still be rejected.
             result = await self._renderer.render_chat(request, skip_mm_cache=True)
         if isinstance(result, ErrorResponse):
             raise RequestError(result.error.message, param=result.error.param)
@@ -200,7 +207,10 @@ class ChatRenderer:
         return dict(params.with_defaults(options.default_chat_template_kwargs).chat_template_kwargs)
 
     def _tools_or_format_grammar(self, request: ChatCompletionRequest) -> Json:
-        """Return a grammar for a tool call or the response format, as OpenAI allows. vLLM would drop one."""
+        """Return a grammar that allows either a tool call or the response format.
+
+        OpenAI allows a request to have both, and vLLM would ignore one of the two.
+        """
         if request.tool_choice != "auto" or request.response_format is None:
             return {}
         forced = request.model_copy(update={"tool_choice": "required"})
@@ -216,7 +226,7 @@ class ChatRenderer:
 
 
 def _strict_schemas(params: Json) -> Iterator[tuple[str, Json]]:
-    """Yield the schemas that must be enforced, with their fields. vLLM does not check those of tools."""
+    """Yield each schema that must be enforced, with its field. vLLM does not check the schemas of tools."""
     if format := params.get("response_format", {}).get("json_schema"):
         yield "response_format", format["schema"]
     for tool in params.get("tools", ()):

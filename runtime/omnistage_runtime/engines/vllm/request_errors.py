@@ -9,7 +9,7 @@ from vllm.exceptions import VLLMClientError, VLLMValidationError
 from omnistage_runtime.errors import RequestError
 
 CONTEXT_LENGTH_EXCEEDED = "context_length_exceeded"
-"""OpenAI's error code for a prompt that is too long. A chat client drops its oldest turns on it."""
+"""OpenAI's error code for a prompt that is too long. A chat client then drops its oldest turns."""
 
 # The parameters that vLLM's renderer names when a prompt has too many characters or tokens.
 _PROMPT_LENGTH_PARAMETERS = ("input_text", "input_tokens")

@@ -37,11 +37,12 @@ def start(context: Context, folder: Path, arguments: Json) -> AsyncLLM:
     """Load the model, and return the running engine."""
     context.report(f"loading {context.stage.model}")
     arguments = {"model": str(folder), "served_model_name": context.stage.model} | arguments
-    # What counts is the build that is installed, not the platform that the stage was placed on.
+    # Check which build of vLLM is installed. It may differ from the platform that the stage was placed on.
     if current_platform.is_cpu():
         _avoid_extra_processes(folder, arguments)
         if arguments.get("enforce_eager"):
-            # vLLM still compiles its sampler then. Without g++, a request that is not greedy would crash it.
+            # vLLM compiles its sampler even in eager mode. Without g++, any request that is not greedy would
+            # crash the engine.
             os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")
     return AsyncLLM.from_engine_args(AsyncEngineArgs(**arguments))
 
@@ -49,10 +50,12 @@ def start(context: Context, folder: Path, arguments: Json) -> AsyncLLM:
 def _avoid_extra_processes(folder: Path, arguments: Json) -> None:
     """Keep vLLM's CPU build from starting two processes, each of which would import all of vLLM again."""
     if arguments.get("distributed_executor_backend") == "uni":
-        # Otherwise `uni` turns into `mp`. AsyncLLM does not read this, so the engine core keeps its process.
+        # Without this variable, vLLM replaces `uni` with `mp`. AsyncLLM does not read the variable, so the
+        # engine core still has its own process.
         os.environ.setdefault("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
-    # vLLM inspects a model class that is not yet imported in a child, only to keep CUDA out of the parent.
-    # Whatever goes wrong here will go wrong again there, where vLLM reports the error.
+    # If a model class is not imported yet, vLLM inspects it in a child process, only to keep CUDA out of the
+    # parent. So the class is imported here. Errors are ignored, because they occur again in that child
+    # process, where vLLM reports them.
     with contextlib.suppress(Exception):
         for name in json.loads((folder / "config.json").read_bytes())["architectures"]:
             ModelRegistry.register_model(name, ModelRegistry.models[name].load_model_cls())

@@ -1,4 +1,4 @@
-"""The vLLM engine for speech to text. It serves any model that vLLM can transcribe with."""
+"""The vLLM engine for speech to text. It serves Whisper, and every other model that vLLM transcribes with."""
 
 import asyncio
 import collections
@@ -22,7 +22,8 @@ from omnistage_runtime.engines.vllm import base, output_chunks, request_errors, 
 from omnistage_runtime.engines.vllm.audio_windows import AudioWindow
 from omnistage_runtime.errors import RequestError, StartError
 
-# The tokens of Whisper's prompt without a hint: start, language, task, and whether to write timestamps.
+# A *hint* is the request's `prompt` field: text that guides the transcription. Without a hint, Whisper's
+# prompt has these tokens: start, language, task, and whether to write timestamps.
 _WHISPER_PROMPT_TOKENS = 4
 
 
@@ -113,7 +114,10 @@ class TranscriptionEngine(base.ContinuingEngine):
     async def _transcribe(
         self, recording: AudioWindow, params: Json, plan: Json | None
     ) -> AsyncGenerator[Chunk, None]:
-        """Yield a chunk for each window. It holds the plan for the rest, so another replica can resume."""
+        """Yield a chunk for each window.
+
+        Each chunk holds the plan for the remaining windows, so that another replica can resume from it.
+        """
         plan = plan or await self._plan(recording, params)
         pending = [recording.window_at(*bounds) for bounds in plan["pending"]]
         language = plan["language"]
@@ -158,7 +162,10 @@ class TranscriptionEngine(base.ContinuingEngine):
         return str(self._model.parse_language_detection_output(first.token_ids, self.tokenizer))
 
     async def _first_token(self, window: AudioWindow, **options: Any) -> Any:
-        """Return the model's first output after the start token, where it names the language or no speech."""
+        """Return the model's first output after the start token.
+
+        That token names the language, or says that there is no speech.
+        """
         prompt = self._model.get_language_detection_prompt(window.samples.copy(), self._config)
         sampling = SamplingParams(max_tokens=1, temperature=0, **options)
         (first,) = await self._complete(await self._render(prompt), sampling)
@@ -234,7 +241,7 @@ class TranscriptionEngine(base.ContinuingEngine):
 
 
 def _join(parts: list[Chunk]) -> Chunk:
-    """Return the chunks of a clip's windows as one."""
+    """Join the chunks of a clip's windows into one chunk."""
     usage = collections.Counter(output_chunks.usage(0, 0))
     segments = []
     for part in parts:

@@ -38,7 +38,10 @@ class WhisperVocabulary:
         self.timestamp_bias = dict.fromkeys(biased, _TIMESTAMP_BIAS)
 
     def hint_tokens(self, text: str) -> list[int]:
-        """Return the tokens that put a hint before the prompt. vLLM 0.30 misnames the first of them."""
+        """Return the tokens that put a hint (the request's `prompt` text) before Whisper's own prompt.
+
+        They are built here, because vLLM 0.30 uses a wrong name for the first token.
+        """
         if not text.strip():
             return []
         escaped = " " + text.strip().replace("<|", "< |")
@@ -64,7 +67,10 @@ class WhisperVocabulary:
         return segments
 
     def ends_with_open_segment(self, tokens: Sequence[ScoredToken]) -> bool:
-        """Return whether the model opened a segment and stopped, as it does if one outlasts the window."""
+        """Return whether the output ends just after the start of a segment.
+
+        The model stops there if the segment continues past the end of the window.
+        """
         last = [scored.token for scored in tokens if scored.token != self._end_of_text][-2:]
         return len(last) == 2 and min(last) >= self.first_timestamp
 

@@ -19,8 +19,8 @@ class Activator:
         self.wake_seconds = wake_seconds
         """How long a request waits for a cold start. It is None if the pipeline never scales to zero."""
         self._changed = asyncio.Event()
-        self._waiting: collections.Counter[int] = collections.Counter()
-        self._last_wanted: dict[int, float] = {}
+        self._waiter_counts: collections.Counter[int] = collections.Counter()
+        self._gave_up_at: dict[int, float] = {}
 
     def notify_change(self) -> None:
         """Make each waiting request check its condition again."""
@@ -35,21 +35,21 @@ class Activator:
         """Wait for these stages to start. It also returns on a time-out, so the caller must check again."""
         if self.wake_seconds is None or is_ready():
             return
-        self._waiting.update(stage_ids)
+        self._waiter_counts.update(stage_ids)
         try:
             await self._wait_until(is_ready, self.wake_seconds)
         finally:
-            self._waiting.subtract(stage_ids)
+            self._waiter_counts.subtract(stage_ids)
             if not is_ready():
-                self._last_wanted |= dict.fromkeys(stage_ids, asyncio.get_running_loop().time())
+                self._gave_up_at |= dict.fromkeys(stage_ids, asyncio.get_running_loop().time())
 
-    def wanted(self, missing: Collection[int]) -> list[int]:
+    def wanted_stages(self, missing: Collection[int]) -> list[int]:
         """Return those of the missing stages that a request is waiting for, or recently gave up on."""
         since = asyncio.get_running_loop().time() - _WANTED_SECONDS
         return [
             stage_id
             for stage_id in missing
-            if self._waiting[stage_id] or self._last_wanted.get(stage_id, since) > since
+            if self._waiter_counts[stage_id] or self._gave_up_at.get(stage_id, since) > since
         ]
 
     async def _wait_until(self, condition: Callable[[], object], seconds: float) -> None:

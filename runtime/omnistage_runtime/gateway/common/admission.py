@@ -31,7 +31,7 @@ _PUBLIC_PATHS = re.compile(r"/health|/ready|/|/playground/[\w.]+")
 # These paths need no stage. They take no slot, and do not keep a pipeline from scaling to zero.
 _METADATA_PATHS = re.compile(r"/v1/models(/.*)?|/openapi\.json|/metrics(/cells)?")
 
-_OPEN = Gauge("omnistage_gateway_requests_open", "Requests that have one of the `maxRequests` slots.")
+_SLOTS_IN_USE = Gauge("omnistage_gateway_requests_open", "Requests that have one of the `maxRequests` slots.")
 
 
 class AdmissionController:
@@ -47,6 +47,10 @@ class AdmissionController:
         self._clock = clock
         self._budget = budget.MemoryBudget()
         self._slots: dict[asyncio.Timeout, request_context.RequestContext | None] = {}
+        """The requests that hold a slot.
+
+        Each key is a timeout that `cancel_all` expires to cancel its request.
+        """
         self._last_active_at = self._last_kept_alive_at = clock()
 
     def load(self, wanted: list[int]) -> GatewayLoad:
@@ -81,7 +85,7 @@ class AdmissionController:
         self._slots[deadline] = context
         try:
             async with deadline:
-                with _OPEN.track_inprogress(), self._budget.track_request():
+                with _SLOTS_IN_USE.track_inprogress(), self._budget.track_request():
                     yield
         except TimeoutError:
             if not deadline.expired():
@@ -119,7 +123,8 @@ class AdmissionMiddleware:
                 except Exception as failure:
                     error = responses.to_client_error(failure, request_id)
                     request_context.record_failure(error)
-                    # These refer to the request's body, which must be freed without waiting for a collection.
+                    # The traceback and the chained errors refer to the request's body. Clearing them frees
+                    # the body at once, without waiting for a garbage collection.
                     failure.__traceback__ = failure.__context__ = failure.__cause__ = None
                     await writer.send_error(error, self._errors, receive)
                 finally:

@@ -17,7 +17,7 @@ from omnistage_runtime.errors import RequestError, StartError
 logger = logging.getLogger(__name__)
 
 HEADERS = ("authorization", "x-api-key")
-"""OpenAI's clients use the first, and Anthropic's the second."""
+"""The headers that may hold a key. OpenAI's clients use the first, and Anthropic's the second."""
 PROTOCOL_PREFIX = "openai-insecure-api-key."
 """A browser cannot set headers on a WebSocket, so OpenAI's clients send the key as a subprotocol."""
 REREAD_SECONDS = 1
@@ -29,7 +29,7 @@ class ApiKeys:
     """The keys in a file with one key on each line. The file is read again while requests arrive."""
 
     def __init__(self, path: Path, clock: Callable[[], float] = time.monotonic) -> None:
-        """Raise StartError if there is no key, so that a rollout keeps the gateway that still works."""
+        """Load the keys. Raise StartError if there are none, so that a rollout keeps the old gateway."""
         self._path = path
         self._clock = clock
         self._content: bytes | None = None
@@ -57,7 +57,8 @@ class ApiKeys:
     def _refresh(self) -> None:
         problem = self._read()
         if problem:
-            # The kubelet removes a Secret's old directory just after it moves the link, so one read may fail.
+            # Read again. When the kubelet updates a Secret, it switches a symlink and then removes the old
+            # directory, so a read at that moment may fail.
             problem = self._read()
         if problem and problem != self._problem:
             logger.error("%s Every request is rejected until that is fixed.", problem)

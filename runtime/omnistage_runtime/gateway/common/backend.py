@@ -39,8 +39,8 @@ class GatewayBackend(abc.ABC):
         """Return whether the pipeline has ever been able to serve, or has been asleep."""
 
     @abc.abstractmethod
-    def wanted(self) -> list[int]:
-        """Return the stages that requests are waiting for."""
+    def wanted_stages(self) -> list[int]:
+        """Return the ids of the stages that have no replica, and that requests are waiting for."""
 
     @abc.abstractmethod
     async def faults(self) -> Mapping[int, StageFault]:

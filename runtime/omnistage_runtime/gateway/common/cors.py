@@ -24,7 +24,10 @@ _SIMPLE_TYPES = frozenset({"", media_types.URLENCODED, media_types.MULTIPART, "t
 
 
 class CorsPolicy:
-    """An allow-list of origins. `check` rejects the others, and `wrap` lets those on it read responses."""
+    """An allow-list of origins.
+
+    `check` rejects requests from other origins, and `wrap` lets pages from the listed origins read responses.
+    """
 
     def __init__(self, origins: Sequence[str]) -> None:
         self._pattern = "|".join(_origin_pattern(origin) for origin in origins)
@@ -76,7 +79,8 @@ def _is_same_origin(origin: str, headers: Headers) -> bool:
     """Return whether the page came from the address that it calls, which may be a reverse proxy's."""
     if site := headers.get("sec-fetch-site"):
         return site in ("same-origin", "none")
-    # Browsers send that header only to https and localhost, and not all do so for a WebSocket.
+    # Browsers send Sec-Fetch-Site only to https and localhost, and not all send it for a WebSocket. So the
+    # origin is compared with the Host header.
     authority = origin.lower().partition("://")[2]
     # NGINX's `$host` has no port.
     names = {authority, re.sub(r":\d+$", "", authority)}
@@ -91,7 +95,8 @@ def _is_preflight(scope: Scope, headers: Headers) -> bool:
 def _is_simple_post(scope: Scope, headers: Headers) -> bool:
     """Return whether this is a POST that needs no preflight.
 
-    If a request did need one, then a reverse proxy that handles CORS has allowed it.
+    Any other POST is not checked here. Its preflight must have been allowed, by a reverse proxy that
+    handles CORS.
     """
     media_type = media_types.from_headers(headers)
     has_key = any(name in headers for name in api_keys.HEADERS)

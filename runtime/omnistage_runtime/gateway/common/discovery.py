@@ -24,7 +24,8 @@ from omnistage_runtime.gateway.common import endpoint_slices
 logger = logging.getLogger(__name__)
 
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
-# A stalled watch looks like a quiet one. So each watch is short, and is abandoned if it lasts too long.
+# A stalled watch looks the same as a watch with no events. So the API server is asked to end each watch after
+# WATCH_SECONDS, and the gateway abandons a watch that lasts OVERDUE_SECONDS longer.
 WATCH_SECONDS = 15
 OVERDUE_SECONDS = 5
 RETRY_SECONDS = 1
@@ -42,7 +43,7 @@ class _Retention:
     """
 
     def __init__(self, update: Callable[[list[Json]], None]) -> None:
-        self._update = update
+        self._on_update = update
         self._current: dict[str, Json] = {}
         self._deleted: dict[str, Json] = {}
 
@@ -66,7 +67,7 @@ class _Retention:
                 self._deleted[name] = deleted | {"endpoints": retained}
             else:
                 del self._deleted[name]
-        self._update([*self._deleted.values(), *slices.values()])
+        self._on_update([*self._deleted.values(), *slices.values()])
 
     def _expire(self, name: str) -> None:
         if self._deleted.pop(name, None):
@@ -87,7 +88,7 @@ class EndpointSliceWatcher:
         self._failing_since = 0.0
 
     def failure(self) -> DiscoveryFailure | None:
-        """Return why the latest attempt failed, or None once a watch has been opened since."""
+        """Return why discovery is failing, or None if a watch has been opened since the last failure."""
         if not self._fault:
             return None
         return DiscoveryFailure(fault=self._fault, seconds=time.monotonic() - self._failing_since)

@@ -16,7 +16,7 @@ class GatewayOptions(NamedTuple):
     keys: ApiKeys | None = None
     max_requests: int = Gateway().max_requests
     linger_seconds: float = 0
-    """How long a draining gateway still expects requests from clients that do not know of the drain."""
+    """How long a draining gateway keeps idle connections open, and still accepts new connections."""
     cors_origins: tuple[str, ...] = ()
     """The origins of the web pages that may call the API."""
     model_aliases: tuple[str, ...] = ()

@@ -17,8 +17,9 @@ from collections.abc import Callable
 from typing import Any, cast
 
 KEEP_ALIVE_SECONDS = 75
-"""Longer than the idle time-out of common load balancers, so that they close a connection first."""
+"""The idle time-out. It is longer than that of common load balancers, so that they close first."""
 LINGER_SECONDS: float = 60
+"""The longest time of a lingering close. It is unrelated to the `linger_seconds` of a gateway's drain."""
 MAX_LINGERING = 1024
 
 _SHUTDOWN_LINGER_SECONDS = 1
@@ -34,7 +35,7 @@ class ClientConnections:
         self.idle: dict[ClientConnection, None] = {}
         """The connections that wait for a request's headers, the oldest first."""
         self.lingering: dict[ClientConnection, None] = {}
-        """The connections that discard their input, the oldest first."""
+        """The connections in a lingering close, which discard their input, the oldest first."""
         self.shutting_down = False
 
 
@@ -52,40 +53,40 @@ class ClientConnection(asyncio.Protocol, asyncio.Transport):
         self.expects_input = False
         """Whether the client may still be sending, so that a close must linger."""
         self.input_filter: Callable[[int], bool] | None = None
-        """Is called with the size of each read. Once it returns False, all input is discarded."""
+        """A callback that gets the size of each read. Once it returns False, all input is discarded."""
         self._discards_input = False
         self._writable = asyncio.Event()
         self._writable.set()
         self._connections = connections
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
-        self._busy = False
+        self._has_request = False
         self._protocol: asyncio.Protocol | None = create_protocol(self)
 
     def begin_request(self) -> None:
         """Mark the connection as busy, which stops its idle time-out."""
-        self._busy = True
+        self._has_request = True
         self._connections.idle.pop(self, None)
         if not self.is_closing():
             self._cancel_timer()
 
     def end_request(self) -> None:
         """Mark the connection as idle, or close it if it must take no further request."""
-        self._busy = False
+        self._has_request = False
         if self._connections.shutting_down or self._discards_input:
             self.close()
         elif not self.is_closing():
-            self._join(self._connections.idle, self._connections.max_idle)
+            self._add_to_group(self._connections.idle, self._connections.max_idle)
             self._close_after(KEEP_ALIVE_SECONDS)
 
     def shut_down(self) -> None:
         """Close the connection if it is idle, and shorten a lingering close."""
         if self in self._connections.lingering:
             self._close_after(_SHUTDOWN_LINGER_SECONDS)
-        elif not self._busy:
+        elif not self._has_request:
             self.close()
 
-    async def drain(self) -> None:
+    async def wait_until_writable(self) -> None:
         """Wait until the write buffer has space, or nothing more can be written."""
         await self._writable.wait()
 
@@ -175,18 +176,19 @@ class ClientConnection(asyncio.Protocol, asyncio.Transport):
         return protocol
 
     def _linger(self) -> None:
+        """Begin a lingering close: end our direction, and discard input until the client closes too."""
         # Tell uvicorn that the connection is lost, so that it frees its buffers.
         if protocol := self._detach():
             self._loop.call_soon(protocol.connection_lost, None)
         self._connections.idle.pop(self, None)
-        self._join(self._connections.lingering, MAX_LINGERING)
+        self._add_to_group(self._connections.lingering, MAX_LINGERING)
         self._close_after(_SHUTDOWN_LINGER_SECONDS if self._connections.shutting_down else LINGER_SECONDS)
         self._transport.resume_reading()
         # If the client has reset the connection already, the next read says so.
         with contextlib.suppress(OSError):
             self._transport.write_eof()
 
-    def _join(self, group: dict["ClientConnection", None], limit: int) -> None:
+    def _add_to_group(self, group: dict["ClientConnection", None], limit: int) -> None:
         """Add this connection to the group. If the group is full, close its oldest connection."""
         if len(group) >= limit:
             oldest = next(iter(group))

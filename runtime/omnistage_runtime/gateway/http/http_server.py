@@ -33,7 +33,7 @@ MAX_HEAD_BYTES = 64 << 10
 MAX_HEADERS = 200
 MAX_WEBSOCKET_MESSAGE_BYTES = 16 << 20
 SPARE_IDLE_CONNECTIONS = 2048
-"""How many connections may be idle, beyond one for each request that the app can have open."""
+"""How many connections may be idle, in addition to one for each of the app's `max_requests`."""
 
 _BACKLOG = 2048
 _PING_SECONDS = 40
@@ -73,7 +73,8 @@ class HttpServer:
         self._config.load()
 
     async def start(self, listener: socket.socket) -> None:
-        # Connections inherit this. asyncio sets it only if the listener was made with an explicit protocol.
+        # Accepted connections inherit TCP_NODELAY. asyncio would set it only if the listener had been created
+        # with an explicit protocol number.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         loop = asyncio.get_running_loop()
         self._listening = await loop.create_server(self._accept, sock=listener, backlog=_BACKLOG)
@@ -132,18 +133,22 @@ class HttpServer:
 
 
 async def _send_websocket(connection: ClientConnection, send: Send, message: Message) -> None:
-    """Send a message with backpressure, and with one Content-Length on a rejection.
+    """Send a WebSocket message, and work around two faults of uvicorn 0.52.
 
-    uvicorn 0.52 does not wait for a slow client here, and it adds a second Content-Length.
+    uvicorn does not wait for a slow client, so this function does. uvicorn also adds a second Content-Length
+    to a rejected handshake, so the app's own is removed.
     """
     if message["type"] == "websocket.http.response.start":
         del MutableHeaders(scope=message)["Content-Length"]
-    await connection.drain()
+    await connection.wait_until_writable()
     await send(message)
 
 
 def filter_input(scope: Scope, admit: Callable[[int], bool]) -> None:
-    """Call `admit` with the size of each read. After a False, discard input until the app returns."""
+    """Call `admit` with the size of each read from the socket.
+
+    Once `admit` returns False, the client's input is discarded until the app returns.
+    """
     scope["state"][_CONNECTION].input_filter = admit
 
 
@@ -169,7 +174,8 @@ class _RequestCycle:
         chunked = "transfer-encoding" in headers
         length = int(headers.get("content-length", 0))
         connection.expects_input = chunked or length > 0
-        # A client that waits for 100 Continue may send the body after an error, or its next request.
+        # With `Expect: 100-continue`, the bytes that follow an error response may be the body or the next
+        # request. So the body cannot be skipped safely.
         self._can_skip_body = not chunked and length <= _MAX_SKIPPED_BYTES and "expect" not in headers
 
     async def receive(self) -> Message:
@@ -198,7 +204,7 @@ class _RequestCycle:
             piece = body[start : start + _WRITE_BYTES]
             await self._send({"type": "http.response.body", "body": piece, "more_body": True})
             start += _WRITE_BYTES
-        await self._connection.drain()
+        await self._connection.wait_until_writable()
         # uvicorn silently drops what is sent to a client that has disconnected.
         if body and self._connection.is_closing():
             request_context.record_disconnect()

@@ -96,7 +96,7 @@ class ResponseWriter:
         self, error: RequestError, error_format: StreamErrorFormat, receive: Receive
     ) -> None:
         """Report an error as an HTTP response, an event, a close frame or a broken transfer."""
-        # Sending to a WebSocket whose client has disconnected raises this.
+        # Sending to a WebSocket whose client has disconnected raises OSError.
         with contextlib.suppress(OSError):
             match self._phase:
                 case _Phase.NOT_STARTED:

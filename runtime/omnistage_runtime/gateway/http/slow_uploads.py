@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from omnistage_runtime.errors import RequestError
 
 PAUSE_SECONDS = 30.0
-"""The longest pause. Sending fast earns a client more time, but never more than this."""
+"""The longest allowed pause in a body. Each piece extends the deadline, but never to more than this."""
 MIN_BYTES_PER_SECOND = 4 << 10
 
 

@@ -41,28 +41,30 @@ class _MessageCounter:
         self._deadline: asyncio.Timeout | None = deadline
         self._buffer = CountedBuffer(MESSAGE_COPIES)
         self._request_context = contextvars.copy_context()
-        self._arriving = 0
-        self._delivered = 0
+        self._arriving_bytes = 0
+        """The input that the server has read, and has not yet given to the app as a message."""
+        self._delivered_bytes = 0
+        """The size of the message that the app is handling."""
 
     def admit(self, size: int) -> bool:
         """Return whether the server may keep this much more input."""
-        self._arriving += size
+        self._arriving_bytes += size
         if self._deadline is None:
-            return self._arriving <= UNCOUNTED_BYTES
+            return self._arriving_bytes <= UNCOUNTED_BYTES
         try:
-            self._request_context.run(self._buffer.resize, self._arriving + self._delivered)
+            self._request_context.run(self._buffer.resize, self._arriving_bytes + self._delivered_bytes)
         except RequestError as error:
             self.rejection = error
             self._deadline.reschedule(0)
         return self.rejection is None
 
     async def receive(self) -> Message:
-        self._delivered = 0
+        self._delivered_bytes = 0
         if self.rejection is None:
-            self._buffer.resize(self._arriving)
+            self._buffer.resize(self._arriving_bytes)
         message = await self._receive()
-        self._delivered = self._arriving
-        self._arriving = 0
+        self._delivered_bytes = self._arriving_bytes
+        self._arriving_bytes = 0
         return message
 
     def close(self) -> None:

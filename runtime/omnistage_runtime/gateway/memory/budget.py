@@ -22,9 +22,10 @@ from omnistage_runtime.gateway.memory import heap
 REQUEST_BYTES = 96 << 10
 """The fixed cost of every request, for its connection, its headers and its tasks."""
 SMALL_BYTES = 4 << 20
-"""A request that holds no more than this may use the whole budget."""
+"""A request up to this size may take the last free memory. Larger requests must leave a part of it free."""
 
-# Even a container whose limit is too low for the process's own allowance can serve a few small requests.
+# The smallest budget. It lets a gateway serve a few small requests even if its container's limit is below
+# `gateway_memory.PROCESS_BYTES`.
 _MIN_BUDGET_BYTES = 16 << 20
 # How long a thread waits for requests that were rejected earlier to end and free their memory.
 _UNWIND_SECONDS = 2.0
@@ -54,7 +55,8 @@ class MemoryBudget:
         limit = int(os.environ.get(gateway_memory.LIMIT_VARIABLE, 0))
         default = gateway_memory.NATIVE.limit(Gateway().max_requests)
         self.size = max((limit or default) - gateway_memory.PROCESS_BYTES, _MIN_BUDGET_BYTES)
-        # With no limit, the process may run more than a gateway, so its size is not measured.
+        # With no limit, as under `omnistage run`, the process may hold more than a gateway. So its size is
+        # not measured.
         self._heap = heap.HeapMonitor(gateway_memory.PROCESS_BYTES) if limit else None
         self._accounts: set[_Account] = set()
         self._memory = 0
@@ -83,28 +85,30 @@ class MemoryBudget:
                 self._accounts.remove(account)
                 self._lock.notify_all()
 
-    def _available(self, account: _Account, size: int) -> int:
+    def _limit_for(self, account: _Account, size: int) -> int:
         """Return how much of the budget may be in use once this request has `size` more bytes."""
         is_small = account.memory + size <= SMALL_BYTES
         return self.size if is_small else int(self.size * gateway_memory.LARGE_FRACTION)
 
     def _fits(self, account: _Account, size: int) -> bool:
         uncounted = self._heap.uncounted(self._memory, size) if self._heap else 0
-        return self._memory + uncounted + size <= self._available(account, size)
+        return self._memory + uncounted + size <= self._limit_for(account, size)
 
     def _check(self, account: _Account, size: int) -> None:
+        """Raise unless `size` more bytes fit: a 413 if they never would, and otherwise BusyError."""
         if self._fits(account, size):
             return
-        available = self._available(account, size)
-        if account.memory + size > available:
+        limit = self._limit_for(account, size)
+        if account.memory + size > limit:
             account.rejected = True
             message = (
-                f"The request needs more than the {available >> 20} MiB of memory that this gateway has for "
+                f"The request needs more than the {limit >> 20} MiB of memory that this gateway has for "
                 "one. Send less, ask for less, or raise the memory limit in spec.gateway.resources."
             )
             raise RequestError(message, 413)
         if threading.current_thread() is not self._loop_thread:
-            # Otherwise a queue of jobs would all be rejected before the first of them had freed its memory.
+            # Wait for rejected requests to free their memory. Otherwise all jobs in a thread's queue would be
+            # rejected, one after another, before the first rejection had freed anything.
             self._lock.wait_for(lambda: not any(other.rejected for other in self._accounts), _UNWIND_SECONDS)
             if self._fits(account, size):
                 return
@@ -179,6 +183,6 @@ def reserve_disk(size: int) -> None:
 
 
 def on_request_end(callback: Callable[[], object]) -> None:
-    """Call this when the current request ends, however it ends."""
+    """Register a callback that runs when the current request ends, however it ends."""
     if account := _account.get():
         account.cleanup.callback(callback)

@@ -30,7 +30,7 @@ class Spool:
         self._file: IO[bytes] = io.BytesIO()
         self._on_disk = False
         self._deleted = False
-        self._cached = 0
+        self._page_cache_bytes = 0
         budget.on_request_end(self._delete)
 
     def write(self, data: bytes | memoryview) -> int:
@@ -56,7 +56,7 @@ class Spool:
         return True
 
     async def append(self, parts: Sequence[bytes | memoryview]) -> range:
-        """Add bytes at the end, and return where they are."""
+        """Add bytes at the end, and return their range in the file."""
 
         def write_all() -> None:
             self.seek(0, os.SEEK_END)
@@ -100,15 +100,18 @@ class Spool:
 
     def _limit_page_cache(self, size: int) -> None:
         """Empty the file's page cache from time to time, since the container is charged for that too."""
-        self._cached += size
-        if self._on_disk and self._cached >= MEMORY_BYTES and sys.platform == "linux":
-            self._cached = 0
+        self._page_cache_bytes += size
+        if self._on_disk and self._page_cache_bytes >= MEMORY_BYTES and sys.platform == "linux":
+            self._page_cache_bytes = 0
             self._file.flush()
             os.fdatasync(self._file.fileno())
             os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
     def _delete(self) -> None:
-        """Close the file. Later writes are ignored: an abandoned muxer writes its trailer when collected."""
+        """Close the file.
+
+        Later writes are ignored, because an abandoned muxer writes its trailer when it is garbage collected.
+        """
         self._deleted = True
         file = self._file
         self._file = io.BytesIO()

@@ -1,5 +1,7 @@
 """The gateway's backend for native stages. It implements the OpenAI routes, and runs requests on stages.
 
+A response is *whole* if it is not streamed: the client gets it in one piece, at the end.
+
 Modules, from the top layer down:
 
 - `backend`: the `GatewayBackend` for native stages.
@@ -15,6 +17,6 @@ Modules, from the top layer down:
 - `output_buffer`: keeps the outputs of a response that is not streamed.
 - `large_json`: writes a large JSON response in pieces.
 - `audio`: decodes uploaded audio, and encodes the audio of responses.
-- `media_urls`: loads `data:` URLs, and http(s) URLs on allowed hosts.
+- `media_urls`: loads `data:` URLs, and downloads http(s) URLs from allowed hosts (the SSRF protection).
 - `probing`: checks an uploaded file, and reads its dimensions and duration.
 """

@@ -28,7 +28,7 @@ _PCM_CODEC = "pcm_s16le"
 Format = Literal["mp3", "opus", "aac", "flac", "wav", "pcm"]
 
 
-class _Container(NamedTuple):
+class _AudioFormat(NamedTuple):
     """The muxer, codec and limits of one audio format."""
 
     muxer: str
@@ -41,13 +41,13 @@ class _Container(NamedTuple):
     """The memory that an open encoder and its resampler use."""
 
 
-FORMATS: dict[Format, _Container] = {
-    "mp3": _Container("mp3", "libmp3lame", "audio/mpeg", 96_000, memory_bytes=3 << 19),
-    "opus": _Container("ogg", "libopus", "audio/ogg", 64_000, (8000, 12_000, 16_000, 24_000, 48_000)),
-    "aac": _Container("adts", "aac", "audio/aac", 96_000, memory_bytes=2 << 20),
-    "flac": _Container("flac", "flac", "audio/flac", memory_bytes=9 << 20),
-    "wav": _Container("wav", _PCM_CODEC, "audio/wav"),
-    "pcm": _Container("s16le", _PCM_CODEC, "audio/pcm"),
+FORMATS: dict[Format, _AudioFormat] = {
+    "mp3": _AudioFormat("mp3", "libmp3lame", "audio/mpeg", 96_000, memory_bytes=3 << 19),
+    "opus": _AudioFormat("ogg", "libopus", "audio/ogg", 64_000, (8000, 12_000, 16_000, 24_000, 48_000)),
+    "aac": _AudioFormat("adts", "aac", "audio/aac", 96_000, memory_bytes=2 << 20),
+    "flac": _AudioFormat("flac", "flac", "audio/flac", memory_bytes=9 << 20),
+    "wav": _AudioFormat("wav", _PCM_CODEC, "audio/wav"),
+    "pcm": _AudioFormat("s16le", _PCM_CODEC, "audio/pcm"),
 }
 
 # Codecs add padding, so a clip that is exactly at the limit measures a little longer.
@@ -55,7 +55,8 @@ _PADDING_SECONDS = 0.15
 _WRITE_OPTIONS = {"fflags": "+bitexact", "flush_packets": "1"}
 # In microseconds. An Ogg page is written only when it is full, by default after a second.
 _OGG_OPTIONS = {"page_duration": "100000"}
-# Converting this many samples takes about as long as handing them to a thread.
+# A chunk of up to this many samples is converted on the event loop, because handing it to a thread would take
+# about as long.
 _INLINE_SAMPLES = 1 << 15
 # FFmpeg keeps about 40 bytes for each sample of the largest frame that it was given, until the stream ends.
 _FRAME_SAMPLES = 1 << 13
@@ -103,12 +104,15 @@ class AudioEncoder:
     def __init__(
         self, format: Format, whole: bool = False, rate: int = OUTPUT_RATE, spool: Spool | None = None
     ) -> None:
-        """With a `spool`, a whole file is written there, and no call returns any bytes."""
+        """Create an encoder.
+
+        With `whole` and a `spool`, the file is written to the spool and is not returned.
+        """
         self._format = format
         self._whole = whole
         self._rate = rate
         self.spool = spool
-        # It is opened on first use, since raw samples that need no resampling can do without it.
+        # The muxer is opened on first use, because raw samples that need no resampling need no muxer.
         self._muxer: _Muxer | None = None
         self._is_empty = True
 
@@ -160,15 +164,15 @@ def _to_int16(samples: NDArray[np.float32]) -> NDArray[np.int16]:
 class _Muxer:
     """An open FFmpeg encoder and container with one mono track."""
 
-    def __init__(self, container: _Container, sink: io.BytesIO | Spool, rate: int) -> None:
-        budget.reserve(container.memory_bytes)
+    def __init__(self, audio_format: _AudioFormat, sink: io.BytesIO | Spool, rate: int) -> None:
+        budget.reserve(audio_format.memory_bytes)
         self._sink = sink
-        options = _WRITE_OPTIONS | (_OGG_OPTIONS if container.muxer == "ogg" else {})
-        self._file = av.open(self._sink, "w", container.muxer, container_options=options)
-        track = self._file.add_stream(container.codec, rate=rate, layout="mono")
+        options = _WRITE_OPTIONS | (_OGG_OPTIONS if audio_format.muxer == "ogg" else {})
+        self._file = av.open(self._sink, "w", audio_format.muxer, container_options=options)
+        track = self._file.add_stream(audio_format.codec, rate=rate, layout="mono")
         assert isinstance(track, av.AudioStream)
-        if container.bit_rate:
-            track.codec_context.bit_rate = container.bit_rate * rate // OUTPUT_RATE
+        if audio_format.bit_rate:
+            track.codec_context.bit_rate = audio_format.bit_rate * rate // OUTPUT_RATE
         self._track = track
         self._samples_written = 0
 

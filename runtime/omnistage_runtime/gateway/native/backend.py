@@ -50,8 +50,8 @@ class NativeBackend(GatewayBackend):
     def has_been_ready(self) -> bool:
         return self._replicas.has_been_ready.is_set()
 
-    def wanted(self) -> list[int]:
-        return self._replicas.wanted()
+    def wanted_stages(self) -> list[int]:
+        return self._replicas.wanted_stages()
 
     async def faults(self) -> Mapping[int, StageFault]:
         return await self._replicas.faults()

@@ -25,8 +25,8 @@ from omnistage_runtime.stage_client.journal import Journal
 
 STREAM_BYTES = streams.WINDOW + (256 << 10)
 """The memory reserved for a client that reads slowly: a credit window, and the connection's buffers."""
-# The copies of a chunk that exceeds the credit window: two in the connection's buffers, and two that are
-# read back or encoded.
+# How many copies of a large chunk (one that exceeds the credit window) are in memory at once: two in the
+# connection's buffers, and two while it is read back or encoded.
 _CHUNK_COPIES = 4
 # The journal is counted in steps of this size.
 _JOURNAL_STEP_BYTES = 16 << 10
@@ -45,7 +45,8 @@ def stage_calls(stage_ids: Route, params: Json, emit: bool = True) -> list[attem
     With `emit`, the last stage sends its output to the gateway.
     """
     return [
-        attempts.StageCall(stage_id, params, emit and stage_id == stage_ids[-1]) for stage_id in stage_ids
+        attempts.StageCall(stage_id, params, emit=emit and stage_id == stage_ids[-1])
+        for stage_id in stage_ids
     ]
 
 
@@ -88,7 +89,7 @@ class RequestDispatcher:
         self, metrics: request_metrics.RequestMetrics
     ) -> AsyncGenerator[ClientOutput, None]:
         graph = self.replicas.graph
-        recovery = RequestRecovery(self.replicas, self.route, self.calls, self.whole)
+        recovery = RequestRecovery(self.replicas, self.route, self.calls, whole=self.whole)
         budget.reserve(STREAM_BYTES + _CHUNK_COPIES * self.chunk_bytes)
         for call in self.calls:
             reserve_params(call.params)
@@ -120,6 +121,7 @@ class RequestDispatcher:
             yield ClientOutput(graph.stages[stage_id].final_output_type, chunk)
 
     def _reserve_chunk(self, chunk: Chunk) -> None:
+        """Reserve more memory if this chunk is larger than the credit window and than every earlier chunk."""
         size = sum(tensor.nbytes for tensor in chunk.tensors.values())
         if size > max(self.chunk_bytes, streams.WINDOW):
             budget.reserve(_CHUNK_COPIES * (size - self.chunk_bytes))
@@ -127,7 +129,7 @@ class RequestDispatcher:
 
     def _reserve_journal(self, stage_id: int, journal: Journal) -> None:
         """Reserve memory for the journal. If there is none, the request continues but cannot resume."""
-        # It counts twice, because resuming sends a copy of it to the stage.
+        # The journal counts twice, because resuming sends a copy of it to the stage.
         growth = 2 * journal.size - self._journal_bytes
         if growth < _JOURNAL_STEP_BYTES:
             return

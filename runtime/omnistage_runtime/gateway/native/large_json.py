@@ -1,4 +1,7 @@
-"""Writes a JSON response in pieces, so that its large parts are never Python objects, and never copied."""
+"""Writes a large JSON response in pieces.
+
+Long arrays and base64 files are never built as Python lists or strings, and the whole body is never copied.
+"""
 
 import base64
 from collections.abc import AsyncGenerator, Sequence
@@ -23,7 +26,8 @@ class EncodedArray:
     def extend(self, items: Sequence[Any]) -> None:
         if items:
             encoded = msgspec.json.encode(items)[1:-1]
-            # A small bytearray is moved as it grows, and leaves a gap in the heap.
+            # Reserve half as much again, because a small bytearray is moved as it grows, and leaves a gap in
+            # the heap.
             budget.reserve(len(encoded) * 3 // 2)
             self._items += b"," + encoded if self._items else encoded
 

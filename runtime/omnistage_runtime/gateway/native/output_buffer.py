@@ -19,7 +19,10 @@ _decode = msgspec.msgpack.Decoder(tuple[int, str, Json, list[packing.TensorLayou
 
 
 class OutputBuffer:
-    """A queue of serialized chunks. All but the newest batch of them are in a spool."""
+    """A queue of serialized chunks, in batches.
+
+    The newest batch is in memory, and the others are in a spool.
+    """
 
     def __init__(self) -> None:
         self._spool: Spool | None = None
@@ -61,6 +64,6 @@ def _records(batch: bytes) -> list[tuple[int, Chunk]]:
         stage_id, text, meta, layouts = _decode(rest[_LENGTH_BYTES:header_end])
         end = header_end + packing.packed_size(layouts)
         tensors = packing.unpack(layouts, np.frombuffer(rest[header_end:end], np.uint8))
-        records.append((stage_id, Chunk(text, tensors, meta, stage_id)))
+        records.append((stage_id, Chunk(text, tensors=tensors, meta=meta, source=stage_id)))
         rest = rest[end:]
     return records

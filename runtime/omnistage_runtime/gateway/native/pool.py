@@ -36,7 +36,7 @@ class ReplicaPool:
         self.listed: list[StageEndpoint] = []
         """Every endpoint that discovery has found, whether or not it is ready."""
         self.has_been_ready = asyncio.Event()
-        """Is set once all stages have replicas at the same time or the pipeline sleeps, and stays set."""
+        """Is set once all stages have a replica at the same time, or the pipeline is asleep. It stays set."""
         self._known: dict[_ReplicaKey, StageReplica] = {}
         self._connection_tasks: dict[_ReplicaKey, asyncio.Task[None]] = {}
         self._tasks = asyncio.TaskGroup()
@@ -88,7 +88,7 @@ class ReplicaPool:
                 responsive.append(replica)
         return responsive or unresponsive
 
-    def expects(self, stage_id: int) -> bool:
+    def has_or_expects_replica(self, stage_id: int) -> bool:
         """Return whether the stage has a usable replica, or may get one during `wait_for`."""
         return (
             bool(self.usable(stage_id))
@@ -106,12 +106,12 @@ class ReplicaPool:
             raise self._unavailable(missing[0])
 
     async def wait_for_connections(self, stage_ids: Collection[int]) -> None:
-        """Wait briefly while one of these stages has only replicas that are still connecting."""
+        """Wait briefly while any of these stages has no usable replica, but has one that is connecting."""
         await self.activator.wait_briefly(lambda: not any(map(self._is_connecting, self._missing(stage_ids))))
 
-    def wanted(self) -> list[int]:
+    def wanted_stages(self) -> list[int]:
         """Return the stages that have no replica and that requests are waiting for."""
-        return self.activator.wanted(self._missing(range(len(self.graph.stages))))
+        return self.activator.wanted_stages(self._missing(range(len(self.graph.stages))))
 
     async def faults(self) -> dict[int, StageFault]:
         """Return the cause for each stage that has no usable replica."""

@@ -1,11 +1,11 @@
-"""Checks a client's file and reads its metadata in a bulk thread, within the memory budget."""
+"""Checks a client's file and reads its metadata in a worker thread, within the memory budget."""
 
 from omnistage_runtime import bulk
 from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.gateway.memory import budget
 from omnistage_runtime.media import files, images
 
-# A video's probe decodes its first frames, however small the file is.
+# The memory reserved for probing a video, which decodes its first frames however small the file is.
 _DECODER_BYTES = 320 << 20
 
 

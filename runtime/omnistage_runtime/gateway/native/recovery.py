@@ -30,7 +30,7 @@ class RequestRecovery:
         self._replicas = replicas
         self._stages = replicas.graph.stages
         self._route = route
-        self._whole = whole
+        self._is_sent_whole = whole
         self._stage_ids = [call.stage_id for call in calls]
         self._picker = ReplicaPicker(replicas, self._stage_ids)
         emitters = {call.stage_id for call in calls if call.emit}
@@ -61,8 +61,9 @@ class RequestRecovery:
             return Delivery.SEND
         if self._interruption:
             self._record_recovery()
-        # Audio is large until it is encoded, so it is buffered only if the request could not be resumed.
-        can_start_over = self._whole and not self._has_sent_output
+        # Buffering lets the request start over. Raw audio is large, so a response with audio is buffered only
+        # if the request cannot be resumed.
+        can_start_over = self._is_sent_whole and not self._has_sent_output
         if can_start_over and (self.journal.not_resumable_reason or not self._has_audio):
             return Delivery.BUFFER
         self._has_sent_output = True
@@ -83,7 +84,7 @@ class RequestRecovery:
             elif error.code == resuming.MISMATCH and not self._retried_mismatch:
                 self._retried_mismatch = True
                 self._start_over()
-            elif source and error.status == 429 and self._picker.has_alternative([source.suspect]):
+            elif source and error.status == 429 and self._picker.should_retry_after_busy([source.suspect]):
                 self._start_over()
             else:
                 raise error

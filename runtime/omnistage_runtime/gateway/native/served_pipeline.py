@@ -29,15 +29,15 @@ class ServedPipeline:
         models.check_name(model, ModelNames(self.name, self.options.model_aliases))
 
     def require(
-        self, model: str, stages: routes.Route, ability: str, param: str | None = None
+        self, model: str, stages: routes.Route, action: str, param: str | None = None
     ) -> routes.Route:
         """Return `stages`. Raises if `model` is not served here, or if there are no stages.
 
-        `ability` completes the error "The model cannot ...".
+        `action` completes the error "The model cannot ...".
         """
         self.check_name(model)
         if not stages:
-            raise RequestError(f"The model {self.name!r} cannot {ability}.", param=param)
+            raise RequestError(f"The model {self.name!r} cannot {action}.", param=param)
         return stages
 
     async def wait_for(self, stage_ids: Collection[int], route: str, http_request: Request) -> None:

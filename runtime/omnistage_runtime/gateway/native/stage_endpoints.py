@@ -15,7 +15,10 @@ class StageEndpoint(NamedTuple):
     address: Address
     ready: bool
     revision: str | None = None
-    """Its revision, if that is not the gateway's own. Such a replica is asked only about its video jobs."""
+    """The replica's revision if it is not the gateway's own.
+
+    Such a replica is asked only about video jobs.
+    """
 
 
 def from_slices(slices: Iterable[Json], own_revision: str) -> Iterator[StageEndpoint]:
@@ -29,4 +32,6 @@ def from_slices(slices: Iterable[Json], own_revision: str) -> Iterator[StageEndp
             stage_id = int(port["name"].removeprefix(wiring.LINK_PORT_PREFIX))
             for entry in endpoint_slices.entries(endpoint_slice):
                 address = Address(endpoint_slices.host(entry), port["port"])
-                yield StageEndpoint(stage_id, address, endpoint_slices.is_ready(entry), other_revision)
+                yield StageEndpoint(
+                    stage_id, address, ready=endpoint_slices.is_ready(entry), revision=other_revision
+                )

@@ -2,7 +2,7 @@
 
 A job's id ends in a digest of its owner's address. The digest is only compared with those of the replicas
 that discovery has found, so an id cannot make the gateway connect to anything else. Each call opens its own
-connection, because the gateway keeps none to an owner that is draining or belongs to another revision.
+connection, because the pool has no connection to a draining owner, or to one of another revision.
 """
 
 import asyncio
@@ -90,8 +90,16 @@ async def _dial(owner: StageEndpoint, replicas: ReplicaPool) -> Connection:
 async def _read(connection: Connection, receiver: streams.StreamReceiver) -> None:
     async for frame in connection.receive():
         match frame.message:
-            case messages.Failed(_, message, status, param, code, retry_after):
-                receiver.fail(RequestError(message, status, param, code, retry_after))
+            case messages.Failed() as failed:
+                receiver.fail(
+                    RequestError(
+                        failed.message,
+                        failed.status,
+                        param=failed.param,
+                        code=failed.code,
+                        retry_after=failed.retry_after,
+                    )
+                )
             case _:
                 receiver.deliver(connection, frame)
     receiver.fail(UnavailableError("The replica that holds the video has disconnected."))

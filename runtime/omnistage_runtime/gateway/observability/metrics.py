@@ -3,7 +3,8 @@
 from prometheus_client import Counter, Gauge, Histogram
 
 _BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
-# A cell may respond with any status, so the others are grouped by their first digit.
+# The statuses that have their own label. A cell may respond with any status, so the others are grouped by
+# their first digit.
 _STATUSES = (200, 400, 401, 404, 413, 429, 499, 500, 502, 503, 504)
 
 ACTIVE = Gauge("omnistage_requests_active", "Requests that stages are working on.", ["route"])

@@ -46,7 +46,8 @@ class PlaybackTracker:
     def add_audio(self, seconds: float, now: float, playing: bool) -> None:
         """Record a chunk of this duration.
 
-        `playing` is false until the response has started. If it is not streamed, it starts only at its end.
+        `playing` says whether the response has started. A response that is not streamed starts only at its
+        end, so it has no underruns.
         """
         gap = self._buffer.add(seconds, now)
         if gap is not None and playing:

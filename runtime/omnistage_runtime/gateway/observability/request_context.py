@@ -32,7 +32,7 @@ class RequestContext:
         self.cancelled_by_gateway = False
         """Whether the gateway cancelled the request at the end of its drain."""
         self.failure = ""
-        """The label of its error. The error is not kept, because its traceback holds the request body."""
+        """The label of the request's error. The error itself is not kept, as its traceback holds the body."""
 
     def close(self) -> None:
         """Record how the request ended."""
@@ -51,6 +51,10 @@ class RequestContext:
             scope.span.fail(scope.cause)
 
     def _outcome_and_cause(self) -> tuple[str, str]:
+        """Return the `outcome` label and its cause.
+
+        The outcome "cut" is a response that failed after its start.
+        """
         cause = self.failure or str(self.status)
         if self.status == _CLIENT_CLOSED:
             return "aborted", ""
@@ -101,7 +105,7 @@ def cancellation_outcome() -> str:
 
 
 def record_failure(error: Exception) -> None:
-    """Record the current request's error. The status does not show one that occurs during the response."""
+    """Record the current request's error. The status cannot show an error that occurs after it is sent."""
     if context := _current.get():
         context.failure = request_scope.error_label(error)
 

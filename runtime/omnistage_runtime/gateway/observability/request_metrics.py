@@ -10,7 +10,7 @@ from omnistage_runtime.gateway.observability import metrics, playback, request_c
 from omnistage_runtime.telemetry import tracing
 
 # Sending a chunk takes this long only if the client is not reading.
-_PAUSE_SECONDS = 1
+_CLIENT_PAUSE_SECONDS = 1
 
 
 class RequestMetrics:
@@ -51,7 +51,7 @@ class RequestMetrics:
     def record_sent(self) -> None:
         """Record that the last output has been sent."""
         now = self._clock()
-        if now - self._last_output_at > _PAUSE_SECONDS:
+        if now - self._last_output_at > _CLIENT_PAUSE_SECONDS:
             self._playback.ignore_client_pause(now)
 
     def close(self, finished: bool) -> None:
@@ -76,7 +76,7 @@ def counting(route: str, get_outcome: Callable[[], str]) -> Iterator[None]:
 
 @contextlib.contextmanager
 def measuring(route: str) -> Iterator[RequestMetrics]:
-    """Count a request that fails if the block raises, and yield the metrics of its outputs."""
+    """Count a request, and yield the metrics of its outputs. The request has failed if the block raises."""
     outcome = ""
     output_metrics = RequestMetrics(route, request_context.arrival_time())
     with counting(route, lambda: outcome):

@@ -1,7 +1,7 @@
 """The gateway's backend for vLLM-Omni cells: a load-balancing reverse proxy.
 
 It forwards the allowed routes as bytes or WebSocket messages, with aiohttp as its client, and validates no
-request body. vLLM-Omni's admin routes are not exposed. "Upstream" means vLLM-Omni in this package.
+request body. vLLM-Omni's admin routes are not exposed. A cell's *head* is its pod that runs the API server.
 
 Modules, from the top layer down:
 

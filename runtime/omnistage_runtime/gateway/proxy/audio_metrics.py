@@ -1,7 +1,7 @@
 """Measures the audio in a response that the proxy relays, without decoding it.
 
-The proxy can tell when the audio starts. In a WAV stream it can also tell how long each piece lasts.
-vLLM-Omni's own metrics have the rest.
+The proxy measures the time to first audio. In a WAV stream it also measures how long each piece plays.
+For any other measurement, see vLLM-Omni's own metrics.
 """
 
 import contextlib

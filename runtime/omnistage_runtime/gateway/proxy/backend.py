@@ -19,7 +19,7 @@ from omnistage_runtime.gateway.proxy import cell_metrics, handlers, load_polling
 from omnistage_runtime.gateway.proxy.pool import CellPool
 
 _READY = prometheus_client.Gauge("omnistage_cells_ready", "Cells that take new requests.")
-_OPEN = prometheus_client.Gauge(
+_IN_FLIGHT = prometheus_client.Gauge(
     "omnistage_cell_requests_active", "Requests in flight in each cell.", ["cell"]
 )
 
@@ -50,17 +50,17 @@ class CellBackend(GatewayBackend):
     def has_been_ready(self) -> bool:
         return self._pool.has_been_ready.is_set()
 
-    def wanted(self) -> list[int]:
-        return self._pool.wanted()
+    def wanted_stages(self) -> list[int]:
+        return self._pool.wanted_stages()
 
     async def faults(self) -> Mapping[int, StageFault]:
         return await reachability.check(self._pool)
 
     def update_gauges(self) -> None:
         _READY.set(len(self._pool.ready()))
-        _OPEN.clear()
+        _IN_FLIGHT.clear()
         for cell in self._pool.cells.values():
-            _OPEN.labels(cell.name).set(cell.open_requests)
+            _IN_FLIGHT.labels(cell.name).set(cell.requests_in_flight)
 
     def metrics_pages(self) -> dict[str, MetricsPage]:
         return super().metrics_pages() | {cell_metrics.PATH: self._render_cell_metrics}

@@ -14,12 +14,13 @@ class CellCapacity:
     """A cell's limit on concurrent requests, and an estimate of how many it has."""
 
     limit: int | None = None
-    """It is None until the cell has reported a limit."""
+    """The most requests that the cell can serve at once. None until the cell has reported a limit."""
     own_requests: int = 0
     """The requests in flight from this gateway."""
     other_requests: int = 0
     """The jobs, and the requests of other gateways, at the last report."""
     _peak: int = 0
+    """The highest `own_requests` since the last report. `_previous_peak` is that of the interval before."""
     _previous_peak: int = 0
 
     def admits(self, work: LoadKind) -> bool:

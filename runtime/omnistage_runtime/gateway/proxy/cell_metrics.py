@@ -35,7 +35,10 @@ async def collect(pool: CellPool) -> str:
 
 
 def merge(pages: Mapping[str, str]) -> str:
-    """Merge pages, given by cell name. The format needs each family's lines together, and comments once."""
+    """Merge pages of metrics, which are keyed by cell name.
+
+    Prometheus's format needs the samples of a metric family together, and its HELP and TYPE lines only once.
+    """
     families: dict[str, tuple[dict[str, str], list[str]]] = {}
     for cell, page in pages.items():
         comments, samples = families.setdefault("", ({}, []))

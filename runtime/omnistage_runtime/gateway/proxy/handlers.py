@@ -68,7 +68,8 @@ class ProxyEndpoint:
             finally:
                 if not request.outcome:
                     request_context.record_disconnect()
-        # ASGI reports the end of a response as a disconnect, so the end is sent after the watch has stopped.
+        # ASGI reports the end of a response as a disconnect. So the end is sent only here, after the watch
+        # for a client's disconnect has stopped.
         await send_rest(scope, receive, send)
 
 
@@ -104,7 +105,11 @@ async def _send_to_owner(request: ProxiedRequest) -> ASGIApp:
 
 
 async def _search_cells(request: ProxiedRequest) -> ASGIApp:
-    """Ask each cell in turn. This is for ids in streams, which the gateway does not rewrite."""
+    """Send the request to each cell in turn, until a cell does not respond with a 404.
+
+    This is for an id that the client got in a streamed response. The gateway does not add the cell's name to
+    those ids.
+    """
     request.body = None
     failure = None
     for candidate in sorted(request.pool.cells.values(), key=lambda cell: not cell.head.ready):

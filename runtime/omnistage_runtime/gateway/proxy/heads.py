@@ -17,15 +17,15 @@ class HeadEndpoint(NamedTuple):
     port: int
     ready: bool = True
     own_revision: bool = True
-    """Whether it is of this gateway's revision. Other cells are asked only about their jobs and sessions."""
+    """Whether the cell is of this gateway's revision. Other cells are asked only about jobs and sessions."""
     load_port: int | None = None
-    """The port on which its launcher reports the load, if it has a launcher."""
+    """The port on which the head's launcher reports the load. None if the head has no launcher."""
 
 
 def from_slices(slices: Iterable[Json], service: str) -> list[HeadEndpoint]:
     """Return one head for each pod. A pod may be listed twice, as when it moves to another slice."""
     heads = [head for endpoint_slice in slices for head in _heads_in(endpoint_slice, service)]
-    # The last entry for a name is kept.
+    # Sort the best entry for each name last, because the dict below keeps the last entry.
     heads.sort(key=lambda head: (head.own_revision, head.ready, head.host))
     return list({head.name: head for head in heads}.values())
 

@@ -44,26 +44,32 @@ def send_request(
     )
 
 
-async def relay_response(request: ProxiedRequest, cell: Cell, upstream: aiohttp.ClientResponse) -> ASGIApp:
-    """Relay the cell's response. Return an ASGI app that sends the rest, which needs no cell."""
-    body = ResponseBody(cell, upstream)
+async def relay_response(
+    request: ProxiedRequest, cell: Cell, cell_response: aiohttp.ClientResponse
+) -> ASGIApp:
+    """Relay the cell's response, except for its end.
+
+    Return an ASGI app that sends the end: the whole of a short response, or the last message of a stream.
+    That app does not use the connection to the cell.
+    """
+    body = ResponseBody(cell, cell_response)
     if request.route.id_field:
         content = sticky_ids.rewrite_id(await body.read_all(), request.route.id_field, cell)
-    elif await body.wait_for_piece() and len(body.piece) != upstream.content_length:
-        await _stream(request, cell, upstream, body)
+    elif await body.wait_for_piece() and len(body.piece) != cell_response.content_length:
+        await _stream(request, cell, cell_response, body)
         return _end_stream
     else:
         content = body.take()
-    request.record_status(upstream.status)
-    response_headers = _response_headers(cell, upstream)
+    request.record_status(cell_response.status)
+    response_headers = _response_headers(cell, cell_response)
     del response_headers["Content-Length"]
-    response = Response(content, upstream.status)
+    response = Response(content, cell_response.status)
     response.raw_headers += response_headers.raw
     return response
 
 
-def _response_headers(cell: Cell, upstream: aiohttp.ClientResponse) -> MutableHeaders:
-    forwarded = headers.end_to_end(upstream.raw_headers)
+def _response_headers(cell: Cell, cell_response: aiohttp.ClientResponse) -> MutableHeaders:
+    forwarded = headers.end_to_end(cell_response.raw_headers)
     # vLLM allows every origin, but only the gateway's own list may apply.
     without_cors = [(name, value) for name, value in forwarded if not name.startswith(b"access-control-")]
     response_headers = MutableHeaders(raw=without_cors)
@@ -72,21 +78,21 @@ def _response_headers(cell: Cell, upstream: aiohttp.ClientResponse) -> MutableHe
 
 
 async def _stream(
-    request: ProxiedRequest, cell: Cell, upstream: aiohttp.ClientResponse, body: ResponseBody
+    request: ProxiedRequest, cell: Cell, cell_response: aiohttp.ClientResponse, body: ResponseBody
 ) -> None:
     async def write(piece: bytes) -> None:
         await request.send({"type": "http.response.body", "body": piece, "more_body": True})
 
-    response_headers = _response_headers(cell, upstream)
+    response_headers = _response_headers(cell, cell_response)
     response_headers.setdefault(*responses.NO_PROXY_BUFFERING)
     request.response_started = True
     await request.send(
-        {"type": "http.response.start", "status": upstream.status, "headers": response_headers.raw}
+        {"type": "http.response.start", "status": cell_response.status, "headers": response_headers.raw}
     )
-    with audio_metrics.measuring(request.route.label, upstream.content_type) as metrics:
+    with audio_metrics.measuring(request.route.label, cell_response.content_type) as metrics:
         while await body.wait_for_piece():
             await metrics.relay(body.take(), write)
-    request.record_status(upstream.status)
+    request.record_status(cell_response.status)
 
 
 async def _end_stream(scope: Scope, receive: Receive, send: Send) -> None:

@@ -40,7 +40,7 @@ async def _poll_forever(pool: CellPool) -> None:
         while True:
             polls = {cell: task for cell, task in polls.items() if not task.done()}
             for cell in pool.cells.values():
-                is_in_use = cell.accepts_new_requests or cell.open_requests
+                is_in_use = cell.accepts_new_requests or cell.requests_in_flight
                 if is_in_use and cell.head.load_port and cell not in polls:
                     polls[cell] = tasks.create_task(_poll(pool, cell))
             await asyncio.sleep(POLL_SECONDS)

@@ -27,9 +27,12 @@ logger = logging.getLogger(__name__)
 T = TypeVar("T")
 
 SUSPECT_SECONDS = 10
-"""How long a cell that refused a connection is tried last. It is idle, so it would otherwise be first."""
+"""How long a cell that refused a connection is tried last. It has no requests, so it would be tried first."""
 MAX_MISSED_POLLS = 4
-"""The missed polls after which a head counts as lost. A block of the gateway's own loop causes only one."""
+"""The number of missed polls after which a head counts as lost.
+
+If the gateway's own event loop is blocked for a while, that causes only one missed poll.
+"""
 
 # A cell scales up as a whole, so stage 0 represents it in the activator.
 _STAGES = (0,)
@@ -51,17 +54,17 @@ class Cell:
     """One cell, with its load and health as this gateway has observed them."""
 
     head: HeadEndpoint
-    open_requests: int = 0
-    last_pick: int = 0
-    """The sequence number of the last request for which it was chosen."""
+    requests_in_flight: int = 0
+    last_pick_number: int = 0
+    """The sequence number of the last request for which this cell was chosen."""
     suspect_until: float = 0
-    """The time until which it is tried last, after a failed connection."""
+    """The time until which this cell is tried last, after a failed connection."""
     capacity: CellCapacity = field(default_factory=CellCapacity)
     has_responded: bool = False
-    """Whether its launcher has ever responded to a poll."""
+    """Whether the head's launcher has ever responded to a load poll."""
     missed_polls: int = 0
     rejects_credential: bool = False
-    """Whether its launcher reported a different pipeline token in the last poll."""
+    """Whether the head's launcher rejected the last load poll, because it has a different pipeline token."""
 
     @property
     def accepts_new_requests(self) -> bool:
@@ -95,7 +98,7 @@ class CellPool:
     ) -> None:
         self.cells: dict[str, Cell] = {}
         self.has_been_ready = asyncio.Event()
-        """Is set once a cell of this revision is ready or the pipeline sleeps, and stays set."""
+        """Is set once a cell of this revision is ready, or the pipeline is asleep. It stays set."""
         self.asleep = False
         self.activator = Activator(wake_seconds)
         self._connections = connections.HeadConnections(token_file)
@@ -145,9 +148,9 @@ class CellPool:
         if not self.ready():
             raise _not_started_error("No cell is ready.")
 
-    def wanted(self) -> list[int]:
+    def wanted_stages(self) -> list[int]:
         """Return stage 0 if requests are waiting for a cell, and otherwise nothing."""
-        return self.activator.wanted(() if self.ready() else _STAGES)
+        return self.activator.wanted_stages(() if self.ready() else _STAGES)
 
     def least_busy(self, work: LoadKind, tried: set[Cell]) -> Iterator[Cell]:
         """Yield the least busy ready cell that is not in `tried`, add it to `tried`, and repeat.
@@ -160,9 +163,10 @@ class CellPool:
                 raise BusyError("Every cell has as many requests as it can serve. Try again shortly.", 1)
             now = self._clock()
             chosen = min(
-                candidates, key=lambda cell: (cell.suspect_until > now, cell.open_requests, cell.last_pick)
+                candidates,
+                key=lambda cell: (cell.suspect_until > now, cell.requests_in_flight, cell.last_pick_number),
             )
-            chosen.last_pick = next(self._pick_numbers)
+            chosen.last_pick_number = next(self._pick_numbers)
             tried.add(chosen)
             yield chosen
 
@@ -214,10 +218,10 @@ def _not_started_error(cause: str) -> RequestNotStartedError:
 @contextlib.contextmanager
 def _counting_request(cell: Cell, work: LoadKind) -> Iterator[None]:
     load = int(work is not LoadKind.NONE)
-    cell.open_requests += 1
+    cell.requests_in_flight += 1
     cell.capacity.add_requests(load)
     try:
         yield
     finally:
-        cell.open_requests -= 1
+        cell.requests_in_flight -= 1
         cell.capacity.add_requests(-load)

@@ -25,7 +25,7 @@ class ResponseBody:
         self._content = response.content
         self._unfinished = bytearray()
         self._memory = CountedBuffer(_COPIES)
-        self._collected = 0
+        self._collected_bytes = 0
 
     async def wait_for_piece(self) -> bool:
         """Wait until there is a piece, and return False at the end of the body.
@@ -56,12 +56,12 @@ class ResponseBody:
     async def read_all(self) -> bytes:
         pieces = []
         while await self.wait_for_piece():
-            self._collected += len(self.piece)
+            self._collected_bytes += len(self.piece)
             pieces.append(self.take())
         return b"".join(pieces)
 
     def _update_reservation(self) -> None:
-        self._memory.resize(self._collected + len(self._unfinished) + len(self.piece))
+        self._memory.resize(self._collected_bytes + len(self._unfinished) + len(self.piece))
 
     def _keep_unfinished_event(self) -> None:
         """Cut the piece after its last complete event. Half an event would corrupt a later error event."""

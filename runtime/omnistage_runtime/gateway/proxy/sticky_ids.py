@@ -13,18 +13,18 @@ from omnistage_runtime.gateway.proxy.pool import Cell, CellPool, CellUnavailable
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 
 
-def to_public(upstream_id: str, cell: Cell) -> str:
+def to_public(vllm_omni_id: str, cell: Cell) -> str:
     """Return the id that a client sees for one of this cell's ids."""
-    return f"{upstream_id}.{cell.name}"
+    return f"{vllm_omni_id}.{cell.name}"
 
 
 def resolve(public_id: str, pool: CellPool) -> tuple[str, Cell]:
     """Return vLLM-Omni's id and the cell that holds it. Raises a 404, a 410 or a 503 if there is none."""
-    upstream_id, _, name = public_id.partition(".")
-    if not upstream_id or not name:
+    vllm_omni_id, _, name = public_id.partition(".")
+    if not vllm_omni_id or not name:
         raise video_api.malformed_id_error(public_id)
     if cell := pool.cells.get(name):
-        return upstream_id, cell
+        return vllm_omni_id, cell
     if not pool.cells and not pool.has_been_ready.is_set():
         raise CellUnavailableError("The gateway has found no cell yet. Try again shortly.")
     raise RequestError(
@@ -33,10 +33,10 @@ def resolve(public_id: str, pool: CellPool) -> tuple[str, Cell]:
 
 
 def rewrite_id(document: bytes, field: str, cell: Cell) -> bytes:
-    """Return a JSON object with the id in this field made public. Any other document is unchanged."""
+    """Add the cell's name to the id in a JSON object's `field`. Any other document is returned unchanged."""
     try:
         fields = _FIELDS.decode(document)
-        upstream_id = msgspec.json.decode(fields[field], type=str)
+        vllm_omni_id = msgspec.json.decode(fields[field], type=str)
     except (msgspec.DecodeError, KeyError):
         return document
-    return msgspec.json.encode(fields | {field: to_public(upstream_id, cell)})
+    return msgspec.json.encode(fields | {field: to_public(vllm_omni_id, cell)})

@@ -18,7 +18,8 @@ from omnistage_runtime.gateway.proxy.proxied_request import ProxiedRequest
 WHOLE_BYTES = 1 << 20
 # A streamed body is in four buffers: the server's, this module's, the piece being sent, and aiohttp's.
 _STREAMED_COPIES = 4
-# Each stops filling at 64 KiB or less, after a read of up to 256 KiB.
+# The most that one of those buffers holds. Each stops filling at 64 KiB or less, after a read of up to 256
+# KiB.
 _MAX_BUFFER_BYTES = 320 << 10
 
 
@@ -53,7 +54,7 @@ class StreamedUpload:
         self._buffer = bytearray()
         self._ended = False
         self._changed = asyncio.Condition()
-        self._received = 0
+        self._received_bytes = 0
         self._memory = CountedBuffer(_STREAMED_COPIES)
         self._rejection: RequestError | None = None
 
@@ -70,9 +71,9 @@ class StreamedUpload:
 
     def _buffer_body(self, message: Message) -> None:
         piece = message.get("body", b"")
-        self._received += len(piece)
+        self._received_bytes += len(piece)
         try:
-            self._memory.resize(min(self._received, _MAX_BUFFER_BYTES))
+            self._memory.resize(min(self._received_bytes, _MAX_BUFFER_BYTES))
         except RequestError as error:
             self._rejection = error
             self._ended = True

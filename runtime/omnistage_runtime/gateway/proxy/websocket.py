@@ -28,7 +28,7 @@ from omnistage_runtime.gateway.proxy.pool import Cell, RequestNotStartedError
 from omnistage_runtime.gateway.proxy.proxied_request import ProxiedRequest
 
 _TOKEN_FIELD = "resume_token"
-# A longer message is not parsed: it cannot be a resumption, and would block the event loop.
+# A longer message is not parsed. It cannot be a request to resume, and parsing it would block the event loop.
 _MAX_RESUME_CHARACTERS = 64 << 10
 _DATA_TYPES = (WSMsgType.TEXT, WSMsgType.BINARY)
 
@@ -73,7 +73,8 @@ async def _forward(request: ProxiedRequest, cells: Iterable[Cell]) -> None:
 async def _accept(request: ProxiedRequest, chosen: str | None) -> None:
     offered = _subprotocols(request)
     if chosen is None and offered != request.scope["subprotocols"]:
-        # A browser that sent its key as a subprotocol must be given one.
+        # A browser that offers subprotocols fails the connection unless the server selects one. This client
+        # sent its API key as a subprotocol, so one of the others is selected.
         chosen = next(iter(offered), None)
     try:
         await request.send({"type": "websocket.accept", "subprotocol": chosen})

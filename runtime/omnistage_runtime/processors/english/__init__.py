@@ -1,4 +1,4 @@
-"""Text normalization for English voices: rewrites signs and abbreviations as a person would read them.
+"""Text normalization for English voices: rewrites symbols and abbreviations as a person would read them.
 
 A form that could mean two things is left as it is written. Numbers stay digits, which the voices read well.
 

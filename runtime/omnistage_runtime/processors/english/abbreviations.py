@@ -2,7 +2,7 @@
 
 from omnistage_runtime.processors.normalization.rules import RewriteRules
 
-# Not the end of a word, a path or another abbreviation, such as "b/w/".
+# The match must not be the end of a word, a path or another abbreviation, such as "b/w/".
 _START = r"(?<![\w/.\\])"
 
 RULES = RewriteRules(

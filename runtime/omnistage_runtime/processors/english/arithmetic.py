@@ -1,7 +1,7 @@
 """Comparisons, operators, powers and scientific notation.
 
-`NOTATION` runs before prices, ranges and units are read: it settles which hyphens subtract, and writes all
-powers in one way. `WORDS` runs after them, and reads the signs.
+`NOTATION` runs before prices, ranges and units are read: it decides which hyphens subtract, and writes all
+powers in one way. `WORDS` runs after them, and replaces the symbols with words.
 """
 
 import math
@@ -13,7 +13,7 @@ from omnistage_runtime.processors.english.numbers import END, NUMBER, START
 from omnistage_runtime.processors.normalization import characters, comparisons
 from omnistage_runtime.processors.normalization.rules import Match, RewriteRules, any_of
 
-# After a number or a variable, these take "is".
+# After a number or a variable, these are read with "is", as in "x is less than 5".
 _RELATIONS = {
     "<": "less than",
     ">": "greater than",
@@ -86,7 +86,7 @@ _RANGES = (
     r"^10\^\d+-10\^\d+$",
 )
 _OPERAND_GROUP = rf"(?<=(?:{_SIGNS}| of) *){_GROUP}(?<=[^\p{{L}}]\p{{L}}?\))|{_GROUP}(?= ?[*^\u00d7÷])"
-# After a dash, these begin a remark and not an operand.
+# After a dash, these words begin a remark, so the dash is not a minus.
 _REMARK = r"(?i:an?|the|this|that|it|which|where|so|and|but|not|see|use|I|you|we)(?: \p{L}|['\u2019])"
 # A star that is a key, a wildcard or a hidden letter.
 _NOT_TIMES = r"\b(?i:(?:press|dial|select|the|with) \*|f\*ck|sh\*t)| \* (?i:to|for|from|key|is)\b"
@@ -94,7 +94,7 @@ _AFTER_OPERAND = regex.compile(r"(?<=(?:[\d)%\u2223]|(?<![\p{L}'\u2019])\p{L}) ?
 
 
 def _expression(expression: Match) -> str:
-    """Mark the hyphens and slashes of an expression that has other operators as arithmetic."""
+    """Rewrite an expression's hyphens and slashes as minus and division, if it has other operators too."""
     text = expression[0]
     if not regex.search(r"[+*^=\u2212\u00d7÷<>≤≥≠≈]", text):
         return text
@@ -132,7 +132,7 @@ def _bounds(bounds: Match) -> str:
 
 
 def _quantity(group: Match) -> str:
-    """Make it audible where parentheses that group an operand start and end."""
+    """Rewrite parentheses around an operand so that a listener hears where they start and end."""
     inner = group[0][1:-1]
     if not regex.search(r"[+\u2212\u00d7÷*]", inner[1:]):
         return f" {inner} " if " " not in inner else f" {inner}, "
@@ -190,7 +190,7 @@ WORDS = RewriteRules(
     (r"(?<=(?:[(\u00d7÷*]|factorial) *(?:\d+|[nk])|\))!(?=\))", " factorial"),  # But not "(I got 5!)".
     (r"(?<=\D ?| )!==?", "≠"),  # x != 0
     (r"(?<=\p{L}{2})(?<!\b(?:is|are|was|were|of|at|about|takes?)) ≈ ", " is approximately "),  # Pi ≈ 3.14
-    (comparisons.SIGN, _relation),
+    (comparisons.SYMBOL, _relation),
     (any_of(sign for sign in _RELATIONS if not sign.isascii()), _relation),
     (r"(?<=\w) ?(?:->|=>|→) ?(?=[\w$€£])", " to "),
     (r"(?<=\p{L}{2}) > (?=\p{Lu})", ", "),  # Settings > Privacy
@@ -217,8 +217,8 @@ WORDS = RewriteRules(
     (r"(?<=(?:^|[\s(=]))-(?=\.?\d|[b-z]\b)", "\u2212"),  # -5
     (r"(?<=\p{L}) - (?=\d)", ", "),  # A voice would skip this dash.
     (r"(?<![\w.])\.(?=\d)", "0."),  # .5
-    (r"(?<=\d ?)\u2032", "'"),  # Minutes of arc, and no prime.
-    # Every other sign, apart from a line such as =====.
+    (r"(?<=\d ?)\u2032", "'"),  # After a digit, this means minutes of arc, and not "prime".
+    # Every other symbol, apart from a line such as =====.
     (r"==++(*SKIP)(*FAIL)|!=(*SKIP)(*FAIL)|" + any_of(_OPERATORS), lambda sign: f" {_OPERATORS[sign[0]]} "),
     (r"(?<=[\w),] *)\+(?= ?[\w(])(?<!\+\+)", " plus "),  # But not C++.
     (r" +(?=[,.;:!?)](?:\W|$))|(?<=\() +", ""),  # Spaces and commas that the rules above have left.

@@ -104,7 +104,7 @@ def _time(time: Match) -> str:
 
 
 def _with_seconds(time: Match) -> str:
-    """Read hours, minutes and seconds in a way that holds for a time of day and for a duration."""
+    """Spell out hours, minutes and seconds in a way that suits both a time of day and a duration."""
     counts = zip(map(int, time.groups()), ("hour", "minute", "second"), strict=True)
     parts = [f"{count} {unit}{'' if count == 1 else 's'}" for count, unit in counts if count]
     return " ".join(parts) or "0 hours"
@@ -167,7 +167,7 @@ RULES = RewriteRules(
     ),
 )
 
-# These follow the rules for ranges. Without such a context, four digits are read as a number.
+# These rules run after the rules for ranges. Four digits are read as a year only in the contexts below.
 YEARS = RewriteRules(
     # 1939 to 1945
     (

@@ -1,4 +1,7 @@
-"""Fractions and mixed numbers. Two numbers around a slash that may be a date or a name, as 9/11, are left."""
+"""Fractions and mixed numbers.
+
+A form that may be a date or a name, such as 9/11, is left as it is written.
+"""
 
 import unicodedata
 
@@ -29,7 +32,7 @@ RULES = RewriteRules(
         lambda common: common[0].replace("/", "\u2044"),
     ),
     (rf"{START}(?<!/)([1-9])/([2-68]|10|16)(?={_MEASURED})", "\\1\u2044\\2"),  # 5/8 inch
-    # The second half of a year, as in "in 20 24 1/3 left", is no whole part.
+    # The second half of a spoken year is not the whole part of a mixed number, as in "in 20 24 1/3 left".
     (
         rf"{START}(?:(?<!\b\d\d (?:oh )?)(?P<whole>\d++)(?: +|-))?"
         r"(?P<numerator>\d++)\u2044(?P<denominator>\d++)",

@@ -1,4 +1,7 @@
-"""Prices and their ranges. A sum that runs on, as in $2x or €3,50, is left as it is written."""
+"""Prices and price ranges.
+
+An amount with more text attached, as in $2x or €3,50, is left as it is written.
+"""
 
 from typing import NamedTuple
 
@@ -77,7 +80,8 @@ def _price_range(price: Match) -> str:
         second = _amount(currency, price["number"], None) if price["second_sign"] else price["number"]
         return f"{low} {'minus' if is_spaced and price['second_sign'] else 'dash'} {second}{_per(price)}"
     high = _amount(currency, price["number"], price["scale"], numbers.is_attributive(price))
-    # The first of "$2-3 million" shares the scale. The first of "$500-$2 million" does not.
+    # In "$2-3 million", the scale applies to both amounts. In "$500-$2 million", it applies only to the
+    # second.
     has_own_scale = (
         price["scale"]
         and not price["low_scale"]

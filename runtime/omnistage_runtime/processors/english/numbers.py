@@ -5,7 +5,7 @@ import regex
 from omnistage_runtime.processors.normalization.rules import Match
 
 NUMBER = r"(?:\d++(?:,\d{3}(?!\d))*+(?:\.\d++)?+|\.\d++)"
-# Around a number that stands alone, and is no part of a word, a longer number or a code.
+# These match before and after a number that is not part of a word, a longer number or a code.
 START = r"(?<![\w.]|\d[,:])"
 END = r"(?!\w|[.,:]\d)"
 DASH = r"[-\u2013]"

@@ -7,7 +7,7 @@ from omnistage_runtime.processors.english.numbers import DASH, END, NUMBER, STAR
 from omnistage_runtime.processors.normalization.rules import Match, RewriteRules
 
 _ABBREVIATIONS = {"pp.": "pages", "p.": "page", "approx.": "approximately", "Fig.": "Figure", "vs.": "versus"}
-# Before the code of a thing, as in "flight 12-34" and "a Boeing 747-800".
+# Words that come before an identifier, as in "flight 12-34" and "a Boeing 747-800".
 _CODE_WORDS = r"(?i:model|flight|part|serial|order|case|code|id|isbn|form|section|figure|table|room|number"
 _CODE_WORDS += r"|account|invoice|ticket|reference|pin|zip|extension)"
 _AFTER_CODE_WORD = regex.compile(rf"(?<=\b{_CODE_WORDS}(?::| is| was)? )")

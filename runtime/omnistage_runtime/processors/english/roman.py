@@ -21,7 +21,7 @@ _COUNTED = """
 _RULER = rf"\b(?:{any_of(_RULERS.split())}|(?:{_TITLES}) \p{{Lu}}\p{{Ll}}+) "
 # The letter I is a numeral only where it cannot be the subject of a verb, or an initial.
 _NOT_PRONOUN = r"(?=['\u2019]s|[,;:)!?]|\.?$| (?:and|of|in|is|to|or|has|begins|ends|reigned)\b| \(| \d)"
-# After an article, a verb or the name of a drug, or before what is given that way.
+# IV means "intravenous" after an article, a verb or the name of a drug, or before a medical noun.
 _INTRAVENOUS = (
     r"(?<=\b(?:The|An|Her|His|Your|My|Start|Give|Use|Administer|Continue|Stop) )IV"
     r"|(?<=\w{3}(?:ine?|ol|ide|one|am) )IV"

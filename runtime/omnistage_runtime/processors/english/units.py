@@ -1,4 +1,7 @@
-"""Units of measurement after a number. A symbol with several meanings, as in 5m, 4K or 2 in, is left."""
+"""Units of measurement after a number.
+
+An ambiguous symbol, as in 5m, 4K or 2 in, is left as it is written.
+"""
 
 import regex
 

@@ -1,4 +1,4 @@
-"""Unicode normalization for speech: one spelling for each letter, digit and sign, and no emoji.
+"""Unicode normalization for speech: one spelling for each letter, digit and symbol, and no emoji.
 
 NFKC alone would change meanings. It makes 10³ into 103, and 1½ into a fraction of 11 over 2.
 """
@@ -30,7 +30,7 @@ def exponent(superscript: str) -> str:
 
 
 def _decomposed(character: Match) -> str:
-    """Decompose by one step only, so that the sign for a square meter keeps its superscript."""
+    """Decompose by one step only, so that the symbol for a square meter keeps its superscript."""
     codes = unicodedata.decomposition(character[0]).split()[1:]
     return "".join(chr(int(code, 16)) for code in codes) or character[0]
 
@@ -46,7 +46,7 @@ _RULES = RewriteRules(
     (r"[\u2010\u2011]", "-"),
     (r"(?<=\d)\uff1a(?=\d)", ":"),
     (r"(?<=\d)\uff0c(?=\d{3}\b)", ","),
-    # Twice, since a mathematical letter may stand for another shape of a Greek one.
+    # This rule runs twice, because a mathematical letter may decompose to another variant of a Greek letter.
     *[(rf"(?![{_WIDE_PUNCTUATION}])[{_VARIANTS}{_COMPOUNDS}]", _decomposed)] * 2,
 )
 

@@ -1,6 +1,7 @@
-"""A LaTeX formula as plain text with Unicode's signs, which belong to no language.
+"""A LaTeX formula as plain text with Unicode symbols, so that the result suits any language.
 
-Grouping is kept with parentheses: `\\frac{a+b}{c}` is `(a + b) ÷ c`. An unknown command is its name.
+Grouping is kept with parentheses: `\\frac{a+b}{c}` is `(a + b) ÷ c`. An unknown command is replaced
+with its name.
 """
 
 import html.entities
@@ -18,7 +19,7 @@ _ENTITY_NAMES = """
     angle triangle sum prod int oint in notin subset subseteq supset supseteq cup cap setminus emptyset forall
     rightarrow leftarrow leftrightarrow Rightarrow Leftarrow Leftrightarrow iff mapsto therefore mid prime
 """
-_SIGNS = (
+_SYMBOLS = (
     {rf"\{name}": html.entities.html5[f"{name};"] for name in _ENTITY_NAMES.split()}
     | {r"\cdot": "\u00d7", "*": "\u00d7", "-": "\u2212", "/": "÷", r"\over": "÷", r"\neq": "≠", r"\sim": "~"}
     | {r"\infty": "∞", r"\partial": "∂", r"\exists": "∃", r"\to": "→", r"\implies": "⇒", r"\degree": "°"}
@@ -97,12 +98,13 @@ _BINARY: dict[str, Callable[[str, str], str]] = {
 def is_command(text: str) -> bool:
     """Return whether the text starts with a command that is known."""
     name = text.partition("{")[0]
-    return any(name in table for table in (_SIGNS, _UNARY, _BINARY)) or name[1:] in _STYLES.split()
+    return any(name in table for table in (_SYMBOLS, _UNARY, _BINARY)) or name[1:] in _STYLES.split()
 
 
 def to_text(formula: str) -> str:
     """Return the formula as plain text. Braces that do not pair up are left out."""
-    # Read from the right, the arguments of a command are done before it. Each open group is a stack.
+    # The tokens are read from right to left, so a command's arguments are translated before the command. Each
+    # open pair of braces has a stack of translated parts.
     groups: list[list[str]] = [[]]
     for token in reversed(list(_TOKEN.finditer(_SHORTHANDS.apply(formula)))):
         if token[0] == "}":
@@ -128,4 +130,4 @@ def _translate(token: str, following: list[str]) -> str:
         return _UNARY[token](following.pop())
     if token in _BINARY and len(following) > 1:
         return _BINARY[token](following.pop(), following.pop())
-    return _SIGNS.get(token, token.removeprefix("\\"))
+    return _SYMBOLS.get(token, token.removeprefix("\\"))

@@ -1,6 +1,6 @@
-"""Removes Markdown's marks from a sentence.
+"""Removes Markdown formatting from a sentence.
 
-A sentence may hold only one of a pair of marks, so each rule works on one mark alone.
+A sentence may hold only one of a pair of delimiters, such as `**`, so each rule matches a single delimiter.
 """
 
 from omnistage_runtime.processors.normalization.rules import RewriteRules

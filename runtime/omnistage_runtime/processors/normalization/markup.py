@@ -1,4 +1,4 @@
-"""The markup that is removed before a text is cut into sentences, because it may span them.
+"""The markup that is removed before a text is cut into sentences, because it may span sentences.
 
 Only what is clearly markup is removed: `a<b`, `List<String>`, `$5 or $6` and Orpheus's `<laugh>` are text.
 """
@@ -42,10 +42,11 @@ _ATTRIBUTE = regex.compile(rf"({_NAME}) ?= ?({_VALUE})")
 _IN_SENTENCE = r"""(?<=[\p{L},] |["'(*\u2018\u201c])"""
 _WORD_END = r"""(?=[ .,:;!?"')*\u2019\u201d])"""
 _MENTIONED = rf"{_IN_SENTENCE}<({any_of(_HIDDEN)}){_ATTRIBUTES}>{_WORD_END}"
-# Elements whose names also stand for what a reader fills in.
+# Element names that are also used as placeholders in prose, as in "Enter <code> here".
 _PLACEHOLDERS = "answer|audio|body|button|caption|code|header|input|label|section|summary|table|title|video"
 _LINE_START = r"(?<=[\n\r][ \t\ufeff]{0,12})"
-# Three words in a row are prose, unless they are in braces. So a formula that never closes is soon given up.
+# Three words in a row are prose, unless they are in braces. So the scanner soon stops waiting for the end of
+# a formula that never closes.
 _PROSE = r"(?<=\s)\p{L}{2,20} \p{L}{2,20} \p{L}{2}"
 _FORMULA_PART = rf"(?>\{{[^{{}}\\$]*+\}}|\\[^()\[\]]|(?!{_PROSE})[^\\$])"
 _FORMULA = rf"(?P<formula>{_FORMULA_PART}++)"
@@ -90,7 +91,7 @@ def _formula(match: Match) -> str:
 
 
 def _formula_in_dollars(match: Match) -> str | None:
-    """Decline what lies between two prices, as in `5 $ or 6 $`."""
+    """Return the text of a formula in dollar signs, or None for the text between two prices: `5 $ or 6 $`."""
     formula = match["formula"]
     has_notation = regex.search(r"\\" if formula[0].isdigit() else r"[\\^_=<>]", formula)
     has_words = regex.search(r"(?<![-+=<>])\s\p{L}{2,}\s(?![-+=<>])|\p{Lo}", formula)
@@ -102,14 +103,15 @@ def _formula_in_dollars(match: Match) -> str | None:
 
 
 _TAGS = [
-    # A tag that the text speaks of: "the <div> element".
+    # A tag that the text only mentions: "the <div> element".
     MarkupRule(rf"</?({_NAME})>(?= (?:tag|element|block|token)s?\W| and </)", r"\1"),
     MarkupRule(rf"{_IN_SENTENCE}<({_PLACEHOLDERS})>(?=[.,]\s| [\p{{Ll}}<])", r"\1"),  # Enter <code> here.
     MarkupRule(r"(?<=\b(?i:press|type|hit) )<([a-z])>(?=[ .,])", r"\1"),  # Press <q> to quit.
-    # Inside a sentence or in quotes, "<think>" hides only what is closed soon. Otherwise it is a word.
+    # Inside a sentence or in quotes, "<think>" hides its content only if the closing tag follows soon.
+    # Otherwise it is spoken as a word.
     MarkupRule(rf"{_MENTIONED}.*?</\1>", " "),
     MarkupRule(_MENTIONED, r"\1"),
-    # Not in title case, which is that of a type: List<Thought>.
+    # A name in title case is a type and not a tag, as in List<Thought>.
     *(MarkupRule(rf"<(?:{name}|{name.upper()}){_ATTRIBUTES}>", " ", enters=name) for name in _HIDDEN),
     # The same holds for a comment.
     MarkupRule(rf"{_IN_SENTENCE}<!--.*?-->", ""),
@@ -139,7 +141,7 @@ _BACKSLASHES = [
 ]
 _DOLLARS = [
     MarkupRule(rf"(?<!\$)\$\$(?![.,)]){_FORMULA}\$\$", _formula_in_dollars),
-    # This form ends with its sentence, so a price delays no speech.
+    # A formula in single dollar signs must end within its sentence, so a price does not delay the speech.
     MarkupRule(
         rf"(?<![A-Za-z\d$])\$(?P<formula>(?:(?![.?]\s|!\s[^=]|[\n\r\u3002\uff01\uff1f]){_FORMULA_PART})++)"
         r"\$(?=[^A-Za-z\d{(]|th\W)",

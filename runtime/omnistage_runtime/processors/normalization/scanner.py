@@ -1,8 +1,9 @@
-"""Replaces markup in a stream of text, with the same result however the stream is cut.
+"""Replaces markup in a stream of text, with the same result however the stream is divided into chunks.
 
-A resumed request reads its text again in other chunks, and must find the same sentences. So the scanner
-decides nothing while more text could change the decision: it waits while a pattern matches in part. It
-never waits for more than `MAX_HELD_CHARS`. What is longer than that, such as a think block, is a state.
+A resumed request reads its text again in different chunks, and must find the same sentences. So the scanner
+decides nothing while more text could change the decision: it waits while a pattern matches partially. It
+never holds back more than `MAX_HELD_CHARS`. A construct that can be longer, such as a think block, is handled
+by switching to another `ScannerState`.
 """
 
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
@@ -37,7 +38,11 @@ class MarkupRule:
 
 
 class ScannerState:
-    """The rules that hold in one part of a text, by their first character, and whether it is spoken."""
+    """One state of the scanner, such as "inside a code block".
+
+    `rules` are keyed by the first character of their matches. `spoken` says whether plain text is kept in
+    this state.
+    """
 
     def __init__(self, rules: Mapping[str, list[MarkupRule]], spoken: bool = True) -> None:
         self.rules = rules
@@ -63,7 +68,7 @@ class _Scanner:
         self._position = len(self._text)
 
     def feed(self, piece: str, final: bool) -> str:
-        """Return the output that this piece decides."""
+        """Add a piece of text, and return the output that no later text can change."""
         kept_from = max(0, self._position - _LOOKBEHIND_CHARS)
         self._text = self._text[kept_from:] + piece
         self._position -= kept_from
@@ -78,13 +83,16 @@ class _Scanner:
         return "".join(output)
 
     def _advance(self, end: int) -> str:
-        """Pass over plain text, and return what is spoken of it."""
+        """Move past plain text, and return that text if it is spoken."""
         start = self._position
         self._position = end
         return self._text[start:end] if self._state.spoken else ""
 
     def _replace(self, final: bool) -> str | None:
-        """Pass over the construct or the character at the position. Return None if more text must decide."""
+        """Move past the markup or the single character at the current position, and return its output.
+
+        Return None if more text is needed to decide.
+        """
         limit = self._position + MAX_HELD_CHARS
         may_wait = not final and len(self._text) < limit
         for rule in self._state.rules[self._text[self._position]]:

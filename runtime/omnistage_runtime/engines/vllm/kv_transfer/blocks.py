@@ -20,7 +20,7 @@ class UnsupportedCacheError(Exception):
 
 
 class PagedKvCache:
-    """One worker's KV cache as opaque blocks. Its `layout` holds all that defines their format."""
+    """One worker's KV cache as opaque blocks. `layout` holds every setting that affects a block's format."""
 
     def __init__(self, caches: dict[str, Any], config: Any, cache_config: Any) -> None:
         specs = [group.kv_cache_spec for group in cache_config.kv_cache_groups]

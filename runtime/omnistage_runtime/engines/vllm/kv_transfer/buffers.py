@@ -23,24 +23,24 @@ class KvBuffer:
         self.bytes_per_rank = bytes_per_rank
         self.size = ranks * bytes_per_rank
         self.granted_or_closed = asyncio.Event()
-        """Set when its pool has reserved memory for it, or when it is closed."""
+        """Is set when the pool has reserved memory for this buffer, or when the buffer is closed."""
         self._name = f"omnistage-kv-{uuid.uuid4().hex}"
         self._files = [memfd.create(self._name) for _ in range(ranks)]
-        self._received = 0
+        self._received_bytes = 0
 
     def addresses(self) -> list[list[str]]:
         """Return the address that each rank passes to `attach`."""
         return [[f"/proc/{os.getpid()}/fd/{file}", self._name] for file in self._files]
 
     def is_full(self) -> bool:
-        """Return whether it is open and every rank's file has its full size."""
+        """Return whether the buffer is open, and every rank's file has its full size."""
         sizes = [os.fstat(file).st_size for file in self._files]
         return bool(sizes) and all(size == self.bytes_per_rank for size in sizes)
 
     def append(self, piece: memoryview) -> None:
-        """Write the next of another buffer's `pieces`. If it does not fit or fails, close this buffer."""
-        rank, offset = divmod(self._received, max(self.bytes_per_rank, 1))
-        self._received += piece.nbytes
+        """Append a piece from the sender's `pieces`. Close this buffer if the piece cannot be written."""
+        rank, offset = divmod(self._received_bytes, max(self.bytes_per_rank, 1))
+        self._received_bytes += piece.nbytes
         if rank < len(self._files) and offset + piece.nbytes <= self.bytes_per_rank:
             with contextlib.suppress(OSError):
                 if os.pwrite(self._files[rank], piece, offset) == piece.nbytes:

@@ -25,7 +25,7 @@ class BlockCopy(NamedTuple):
     addresses: list[list[str]]
     block_ids: list[int]
     skipped: int = 0
-    """The number of blocks before these, which the receiver has in its own prefix cache."""
+    """The number of blocks before `block_ids` that are not loaded, as they are in the prefix cache."""
 
 
 @dataclass
@@ -46,8 +46,8 @@ class BufferKvConnector(base.KVConnectorBase_V1):  # type: ignore[misc]
         self._next_step = StepMetadata()
         self._results = base.KVConnectorTransferResults()
 
-    # These methods run in the scheduler. A request is pending until its only copy is scheduled. So a request
-    # that comes back after a failed load or a preemption is computed like any other.
+    # These methods run in the scheduler. A request is copied at most once, and is pending until that copy is
+    # scheduled. So after a failed load or a preemption, vLLM computes its cache as for any other request.
 
     def on_new_request(self, request: Any) -> None:
         if request.kv_transfer_params and not warmup.is_synthetic(request.request_id):

@@ -56,7 +56,7 @@ class KvEndpoint:
             "model": stage.model,
             "revision": _commit(engine.folder) or stage.model_revision,
             "config": _digest(engine.model_config),
-            # Some models choose their rotary embedding by it.
+            # Some models choose their rotary embedding by the context length.
             "max_model_len": vllm_config.model_config.max_model_len,
             "ranks": vllm_config.parallel_config.tensor_parallel_size,
         }
@@ -73,7 +73,10 @@ def transfer_params(buffer: buffers.KvBuffer, tokens: int) -> Json:
 
 
 def _commit(folder: Path) -> str | None:
-    """Return the commit in a path of the hub's cache. A branch may have moved between two pods' starts."""
+    """Return the model's commit hash, if the folder is in the hub's cache.
+
+    A branch name would not identify the weights, because the branch may move between the starts of two pods.
+    """
     return next((path.name for path in (folder, *folder.parents) if path.parent.name == "snapshots"), None)
 
 

@@ -25,7 +25,10 @@ _SENDER_FAILURES = {
 
 
 class _UnusableCacheError(Exception):
-    """Its arguments are one of `metrics.REASONS`, and an explanation that names no particular request."""
+    """The sender's cache cannot be used, and must be recomputed.
+
+    The arguments are one of `metrics.REASONS`, and an explanation that names no particular request.
+    """
 
 
 class KvReceiver:
@@ -35,15 +38,15 @@ class KvReceiver:
         self._engine = engine
         self._endpoint = endpoint
         self._stage = engine.context.stage.model_stage
-        self._logged: set[str] = set()
-        # A series that starts at 0 has a rate from its first failure on.
+        self._logged_explanations: set[str] = set()
+        # Create each series at 0, so that Prometheus's `rate` sees its first increase.
         for reason in metrics.REASONS:
             metrics.RECOMPUTED.labels(self._stage, reason)
 
     def generate(
         self, requested: Json, inputs: AsyncIterator[Chunk], emitted: Sequence[Chunk] = ()
     ) -> AsyncGenerator[Chunk, None]:
-        """Return the whole completion. It begins with a chunk for each that an earlier attempt `emitted`."""
+        """Return the whole completion, including the chunks that an earlier attempt has `emitted`."""
         if emitted:
             return self._resume(requested, inputs, list(emitted))
         return self._start(requested, inputs)
@@ -165,8 +168,8 @@ class KvReceiver:
 
     def _record_recompute(self, reason: str, explanation: str) -> None:
         metrics.RECOMPUTED.labels(self._stage, reason).inc()
-        if explanation not in self._logged:
-            self._logged.add(explanation)
+        if explanation not in self._logged_explanations:
+            self._logged_explanations.add(explanation)
             logger.warning(
                 "Recomputing a KV cache (%s): %s. Further such cases are only counted.", reason, explanation
             )

@@ -28,6 +28,7 @@ class KvSender:
         self._endpoint = endpoint
         self._criteria = endpoint.config.kv_transfer_criteria
         self._trigger_token = self._criteria.token_id if self._criteria else None
+        """The token at which this stage stops generating and hands the request over, if there is one."""
 
     @property
     def only_prefills(self) -> bool:
@@ -58,7 +59,10 @@ class KvSender:
                     yield Chunk(tensors={"kv": np.frombuffer(piece, np.uint8)})
 
     async def _save_cache(self, tokens: list[int], buffer: KvBuffer) -> str | None:
-        """Fill the buffer, or return why that failed. Tokens just generated hit the prefix cache."""
+        """Fill the buffer with the cache of `tokens`. Return None, or the reason for a failure.
+
+        This sends a second request to vLLM. Tokens that this stage has just generated hit the prefix cache.
+        """
         if buffer.size > self._endpoint.pool.limit:
             return "too_large"
         await buffer.granted_or_closed.wait()
@@ -111,7 +115,10 @@ class KvSender:
         return minimum
 
     def _last_token_text(self, tokens: list[int], sampling: SamplingParams) -> str:
-        """Return the trigger's text. vLLM omits a stop token's text, but the completion goes on after it."""
+        """Return the text of the trigger token.
+
+        vLLM omits the text of a stop token, but this token is in the middle of the completion.
+        """
         if sampling.include_stop_str_in_output:
             return ""
         tokenizer = self._engine.tokenizer

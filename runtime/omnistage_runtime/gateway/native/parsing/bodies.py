@@ -25,7 +25,7 @@ from omnistage_runtime.gateway.native.parsing import form_parser, json_parser
 
 MAX_JSON_BYTES = 128 << 20
 MAX_FORM_BYTES = 256 << 20
-# Parsing this much takes about as long as handing it to a thread.
+# A body up to this size is parsed on the event loop, because handing it to a thread would take about as long.
 _INLINE_BYTES = 8 << 10
 
 _Result = TypeVar("_Result")
@@ -72,7 +72,10 @@ class BoundedRequest(fastapi.Request):
     """A request whose body is read within the limits. It can be parsed once, which frees its bytes."""
 
     def __init__(self, request: fastapi.Request, model: type[pydantic.BaseModel] | None) -> None:
-        """With a `model`, `json` returns an instance of it, which FastAPI then need not validate."""
+        """Wrap a request.
+
+        With a `model`, `json` returns a validated instance, so FastAPI need not validate.
+        """
         super().__init__(request.scope, request.receive)
         self._body_model = model
         self._content: bytearray | None = None
@@ -97,11 +100,17 @@ class BoundedRequest(fastapi.Request):
         return await self.parse_form(lambda form: form)
 
     async def parse_json(self, convert: Callable[[Any], _Result]) -> _Result:
-        """Return `convert` of the body's JSON. Both run off the event loop, unless the body is small."""
+        """Parse the body as JSON, and return `convert(value)`.
+
+        Both run in a thread, unless the body is small.
+        """
         return await self._parse(lambda content: convert(json_parser.parse(content)))
 
     async def parse_form(self, convert: Callable[[FormData], _Result]) -> _Result:
-        """Return `convert` of the body's form. Both run off the event loop, unless the body is small."""
+        """Parse the body as a form, and return `convert(form)`.
+
+        Both run in a thread, unless the body is small.
+        """
         content_type = self.headers.get("content-type", "")
         if self.media_type == MULTIPART:
             return await self._parse(lambda content: convert(form_parser.multipart(content, content_type)))
@@ -124,7 +133,7 @@ class BoundedRequest(fastapi.Request):
         limit = MAX_FORM_BYTES if self.media_type == MULTIPART else MAX_JSON_BYTES
         announced = int(self.headers.get("content-length", 0))
         _check_size(announced, limit)
-        # Parsing takes at least as much again.
+        # Parsing needs at least as much memory as the body itself.
         budget.check_fits(2 * announced)
         content = bytearray()
         budget.on_request_end(content.clear)

@@ -1,5 +1,6 @@
-"""Parses multipart and urlencoded forms within their limits, in bounded memory, and with no long call into C.
+"""Parses multipart and urlencoded forms within their limits, in bounded memory.
 
+The body is parsed in small pieces, because one long call into C code would hold the GIL.
 One copy of each file stays in memory, because it is sent to a stage from there. Every function here blocks.
 """
 
@@ -22,6 +23,7 @@ MAX_TEXT_BYTES = 128 << 20
 # The limit for a field's name in a urlencoded form, and for all the headers of one part.
 MAX_NAME_BYTES = 16 << 10
 
+# The memory that is reserved for each field's Python objects.
 _FIELD_BYTES = 1 << 10
 
 _Fields = list[tuple[str, str | UploadFile]]
@@ -122,7 +124,7 @@ class _PartCollector:
     def __init__(self) -> None:
         self.fields: _Fields = []
         self.ended = False
-        self._files = 0
+        self._file_count = 0
         self._header_name = b""
         self._header_value = b""
         self._header_bytes = 0
@@ -166,13 +168,13 @@ class _PartCollector:
         self.ended = True
 
     def _add_file(self, name: str, filename: str, content: bytes) -> None:
-        self._files += 1
-        if self._files > MAX_FILES:
+        self._file_count += 1
+        if self._file_count > MAX_FILES:
             raise _too_many("files", MAX_FILES)
         self.fields.append((name, UploadFile(io.BytesIO(content), size=len(content), filename=filename)))
 
     def _add_text(self, name: str, content: bytes) -> None:
-        if len(self.fields) - self._files >= MAX_FIELDS:
+        if len(self.fields) - self._file_count >= MAX_FIELDS:
             raise _too_many("fields", MAX_FIELDS)
         if len(content) > MAX_TEXT_BYTES:
             raise _unreadable(f"The field {name!r} is over {MAX_TEXT_BYTES >> 20} MiB.")

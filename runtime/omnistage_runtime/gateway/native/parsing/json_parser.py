@@ -1,9 +1,9 @@
-"""Parses a request's JSON within its limits, in bounded memory, and with no long call into C.
+"""Parses a request's JSON within its limits, in bounded memory, and without holding the GIL for long.
 
-Nearly all of a large document is in its strings. So these are decoded first, a piece at a time. The standard
-parser then gets only the outline of the document, in which each string is replaced by its index in quotes.
-
-Every value that passes the checks can be serialized for a stage, also where a route takes free-form JSON.
+Nearly all of a large document is in its strings. So the strings are decoded first, a piece at a time. The
+standard parser then gets only the *outline* of the document, in which each string is replaced by its index in
+quotes. Every value that passes the checks can be serialized for a stage, even where a route takes free-form
+JSON.
 """
 
 import json
@@ -20,13 +20,15 @@ from omnistage_runtime.gateway.native.parsing import long_text
 # Enough for a context of 262,144 tokens, given as ids.
 MAX_VALUES = 300_000
 MAX_DEPTH = 64
-# An error quotes a key several times.
+# Keys are limited because an error message quotes a key several times.
 MAX_KEY_CHARACTERS = 1 << 17
 
-# A value is held as it was parsed, as a field of a model, and as a stage's parameter.
+# The memory reserved for each value, which is held three times: as it was parsed, as a field of a model, and
+# as a stage's parameter.
 _VALUE_BYTES = 500
 _NUMBER_BYTES = 64
-# An outline with more characters than this for each value is padded with digits, or is not JSON.
+# The most characters that an outline may have for each value. A longer outline is padded with digits, or is
+# not JSON.
 _OUTLINE_CHARACTERS = 40
 
 _WHITESPACE = re.compile(r"[ \t\r\n]+")
@@ -85,15 +87,16 @@ class _Outline:
         self._subject = subject
         self._param = param
         self._pieces: list[str] = []
-        self._characters = 0
-        self._values = 1
-        self._last_mark = ""
+        self._character_count = 0
+        self._value_count = 1
+        self._last_character = ""
         self._open_escape = ""
         self._open_string: long_text.TextBuilder | None = None
 
     def feed(self, piece: str) -> None:
         text = self._open_escape + piece
-        # This has the same length as the text, and each quote in it begins or ends a string.
+        # `masked` has the same length as the text, but no escaped quotes. So each quote in it begins or ends
+        # a string.
         masked = text.replace("\\\\", "__").replace('\\"', "__")
         open_escape = _OPEN_ESCAPE.search(masked, max(0, len(masked) - _LONGEST_ESCAPE))
         assert open_escape
@@ -140,14 +143,15 @@ class _Outline:
     def _extend(self, text: str) -> None:
         """Add text to the outline, check the number of values, and reserve memory for them."""
         text = _WHITESPACE.sub(" ", text)
-        marks = self._last_mark + text.replace(" ", "")
+        compact = self._last_character + text.replace(" ", "")
         # Each value but the outermost follows a comma, or an opening bracket that is not closed at once.
-        self._values += sum(map(text.count, ",[{")) - marks.count("[]") - marks.count("{}")
-        self._last_mark = marks[-1:]
-        self._characters += len(text)
-        # The last bracket may yet be closed at once. A value has at most two strings: its key, and itself.
-        values = max(self._values - (self._last_mark in ("[", "{")), len(self.strings) // 2)
-        if values > MAX_VALUES or self._characters > MAX_VALUES * _OUTLINE_CHARACTERS:
+        self._value_count += sum(map(text.count, ",[{")) - compact.count("[]") - compact.count("{}")
+        self._last_character = compact[-1:]
+        self._character_count += len(text)
+        # An opening bracket at the end does not count yet, because the next piece may close it. The strings
+        # give a second lower bound, because a value has at most two: its key and itself.
+        values = max(self._value_count - (self._last_character in ("[", "{")), len(self.strings) // 2)
+        if values > MAX_VALUES or self._character_count > MAX_VALUES * _OUTLINE_CHARACTERS:
             message = f"{self._subject} holds more than {MAX_VALUES:,} JSON values."
             raise RequestError(message, 413, self._param)
         budget.reserve(long_text.cost(text) + _structure_cost(text) + _NUMBER_BYTES * text.count('"'))

@@ -47,17 +47,17 @@ class TextBuilder:
     """One string that arrives in pieces. Its `cost` stays reserved until the request ends."""
 
     def __init__(self, subject: str, param: str | None) -> None:
-        """`subject` and `param` say where the string is in the request, for errors."""
+        """Start an empty string. `subject` and `param` say where it is in the request, for errors."""
         self._subject = subject
         self._param = param
         self._pieces: list[str] = []
-        self._characters = 0
+        self._character_count = 0
         self._is_ascii = True
 
     def add(self, piece: str) -> None:
-        self._characters += len(piece)
+        self._character_count += len(piece)
         self._is_ascii = self._is_ascii and piece.isascii()
-        if not self._is_ascii and self._characters > MAX_NON_ASCII_CHARACTERS:
+        if not self._is_ascii and self._character_count > MAX_NON_ASCII_CHARACTERS:
             limit = f"{MAX_NON_ASCII_CHARACTERS:,} characters"
             raise RequestError(f"{self._subject} holds a text of more than {limit}.", 413, self._param)
         budget.reserve(cost(piece))
@@ -68,8 +68,8 @@ class TextBuilder:
         self._pieces = []
         if self._is_ascii or len(pieces) == 1:
             return "".join(pieces)
-        # Narrow pieces widen as they are joined.
-        widest = 4 * self._characters
+        # The joined string stores every character at the width of its widest one, which is up to four bytes.
+        widest = 4 * self._character_count
         budget.reserve(widest)
         text = "".join(pieces)
         freed = sum(len(piece) if piece.isascii() else sys.getsizeof(piece) for piece in pieces)

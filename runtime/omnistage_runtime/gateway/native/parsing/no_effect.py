@@ -12,13 +12,13 @@ from typing import Any
 Table = Mapping[str, tuple[Any, ...]]
 
 ANY: tuple[Any, ...] = ()
-"""In place of a field's values: it has no effect at any value."""
+"""Stands for all values in a table: the field has no effect at any value."""
 
 BLANK_IS_A_VALUE = frozenset(
     {"text", "refusal", "reasoning", "reasoning_content", "tool_call_id", "description"}
     | {"negative_prompt", "system_prompt"}
 )
-"""In every other optional field, an empty string is the same as leaving the field out."""
+"""The fields in which an empty string is a value. In any other optional field, it means "not set"."""
 
 _MAX_FORM_VALUE = 32
 

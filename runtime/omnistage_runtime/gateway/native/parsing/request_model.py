@@ -55,7 +55,11 @@ class RequestModel(BaseModel):
 
     @classmethod
     def _has_effect(cls, key: str, value: Any) -> bool:
-        """Return whether a field is kept. Raises for an unsupported one whose value would have an effect."""
+        """Return whether a field is kept for validation.
+
+        Raise for a field in `no_effect_fields` whose value would have an effect, because that is not
+        supported.
+        """
         if value is None:
             return False
         if value == "" and key not in no_effect.BLANK_IS_A_VALUE:

@@ -57,6 +57,7 @@ class CompletionRequest(generation.TextGenerationRequest):
 
     def needs(self) -> dict[str, str]:
         """Return the abilities that this request needs, each with a field that requires it."""
+        # Each row holds whether an ability is needed, the ability, and the field that needs it.
         conditions = [
             (True, "prompts", "prompt"),
             (len(_as_prompt_list(self.prompt)) > 1, "n", "prompt"),
@@ -83,7 +84,9 @@ async def complete(request: CompletionRequest, pipeline: PipelineDependency) -> 
         raise RequestError(message, param="prompt")
     calls = stage_params.text_calls(request, pipeline, params, request.needs())
     calls = stage_params.with_stage_sampling(calls, request, pipeline)
-    dispatcher = RequestDispatcher(pipeline.replicas, "completions", calls, [], whole=not request.stream)
+    dispatcher = RequestDispatcher(
+        pipeline.replicas, "completions", calls, inputs=[], whole=not request.stream
+    )
     response = _CompletionResponse(dispatcher, request, choices)
     if request.stream:
         return responses.StreamedResponse(response.events(), media_types.EVENT_STREAM)

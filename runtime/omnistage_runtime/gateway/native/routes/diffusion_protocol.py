@@ -42,9 +42,9 @@ class DiffusionRequest(forms.FormRequest):
     extra_params: Json | None = None
     return_stage_metrics: bool = False
 
-    def route(self, pipeline: ServedPipeline, stages: routes.Route, ability: str) -> routes.Route:
-        """Return `stages`, after checking the request's `model` and that there are such stages."""
-        return pipeline.require(self.model or pipeline.name, stages, ability)
+    def route(self, pipeline: ServedPipeline, stages: routes.Route, action: str) -> routes.Route:
+        """Return `stages`. Raise if the request's `model` is not served here, or if `stages` is empty."""
+        return pipeline.require(self.model or pipeline.name, stages, action)
 
     def params(self) -> Json:
         """Return the parameters that every stage gets. Raises RequestError if a limit is exceeded."""

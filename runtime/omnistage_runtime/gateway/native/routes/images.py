@@ -81,9 +81,9 @@ class _ImageResponse:
         self._model = pipeline.name
         image_bytes = 3 * max(diffusion_protocol.pixels(calls[-1].params), _ASSUMED_PIXELS)
         self._dispatcher = RequestDispatcher(
-            pipeline.replicas, "images", calls, [], whole=True, chunk_bytes=image_bytes
+            pipeline.replicas, "images", calls, inputs=[], whole=True, chunk_bytes=image_bytes
         )
-        self._files = Spool()
+        self._spool = Spool()
         self._images: list[Json] = []
         self._size = ""
 
@@ -128,10 +128,10 @@ class _ImageResponse:
     def _encode_image(self, chunk: Chunk) -> None:
         pixels = chunk.tensors["image"]
         format = self._request.output_format
-        start = self._files.size
+        start = self._spool.size
         with budget.reserved(pixels.shape[0] * pixels.shape[1] * _ENCODING_BYTES_PER_PIXEL[format]):
-            self._files.write(encode.image(pixels, format, self._request.output_compression))
-        file = large_json.Base64String(self._files, range(start, self._files.size))
+            self._spool.write(encode.image(pixels, format, self._request.output_compression))
+        file = large_json.Base64String(self._spool, range(start, self._spool.size))
         image: Json = {"b64_json": file}
         if revised_prompt := chunk.meta.get("revised_prompt"):
             image["revised_prompt"] = revised_prompt
@@ -152,5 +152,5 @@ class _ImageResponse:
 
 def _usage(stage_metrics: list[Json]) -> Json:
     usage = token_usage(stage_metrics)
-    # Only a language model counts tokens, and it gets no image.
+    # Only a language model stage, such as a prompt rewriter, counts tokens, and it gets no image.
     return usage | {"input_tokens_details": {"text_tokens": usage["input_tokens"], "image_tokens": 0}}

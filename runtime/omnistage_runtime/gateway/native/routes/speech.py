@@ -25,8 +25,8 @@ from omnistage_runtime.gateway.native.served_pipeline import PipelineDependency,
 from omnistage_runtime.stage_client.attempts import StageCall
 
 MAX_CHARACTERS = 20_000
-# To estimate the audio's duration. It counts bytes, because a Chinese character has more bytes than a Latin
-# letter and also takes longer to say.
+# The speaking rate from which the audio's duration is estimated. It is in UTF-8 bytes, because a Chinese
+# character has more bytes than a Latin letter and also takes longer to say.
 _TEXT_BYTES_PER_SECOND = 15
 
 router = APIRouter(route_class=bodies.BoundedRoute)
@@ -114,7 +114,7 @@ async def _encoded_audio(
 ) -> AsyncGenerator[bytes, None]:
     whole = request.delivery == "whole"
     spool = Spool() if whole else None
-    encoder = audio.AudioEncoder(request.response_format, whole, request.sample_rate, spool)
+    encoder = audio.AudioEncoder(request.response_format, whole=whole, rate=request.sample_rate, spool=spool)
     async with contextlib.aclosing(dispatcher.outputs()) as outputs:
         async for _, chunk in outputs:
             yield await encoder.encode(chunk)

@@ -41,12 +41,18 @@ class _Format(NamedTuple):
 
 _FORMATS = {
     "json": _Format(
-        media_types.JSON, False, lambda transcript: {key: transcript[key] for key in ("text", "usage")}
+        media_types.JSON,
+        has_timestamps=False,
+        write=lambda transcript: {key: transcript[key] for key in ("text", "usage")},
     ),
-    "text": _Format("text/plain", False, lambda transcript: transcript["text"] + "\n"),
-    "srt": _Format("text/plain", True, lambda transcript: subtitles.srt(transcript["segments"])),
-    "vtt": _Format("text/vtt", True, lambda transcript: subtitles.vtt(transcript["segments"])),
-    "verbose_json": _Format(media_types.JSON, True, lambda transcript: transcript),
+    "text": _Format("text/plain", has_timestamps=False, write=lambda transcript: transcript["text"] + "\n"),
+    "srt": _Format(
+        "text/plain", has_timestamps=True, write=lambda transcript: subtitles.srt(transcript["segments"])
+    ),
+    "vtt": _Format(
+        "text/vtt", has_timestamps=True, write=lambda transcript: subtitles.vtt(transcript["segments"])
+    ),
+    "verbose_json": _Format(media_types.JSON, has_timestamps=True, write=lambda transcript: transcript),
 }
 
 

@@ -47,7 +47,9 @@ async def create_and_wait(http_request: Request, pipeline: PipelineDependency) -
 @router.get("/v1/videos")
 async def listing(page: Annotated[VideoListQuery, Query()], pipeline: PipelineDependency) -> Json:
     descending = page.order == "desc"
-    rpc = messages.ListVideos(video_routing.new_attempt_id(), page.after, page.limit + 1, descending)
+    rpc = messages.ListVideos(
+        video_routing.new_attempt_id(), after=page.after, limit=page.limit + 1, descending=descending
+    )
     lists = await asyncio.gather(*(_list_jobs(owner, pipeline, rpc) for owner in _possible_owners(pipeline)))
     found = {video["id"]: video for videos in lists for video in videos}
     ids = sorted(found, reverse=descending)[: page.limit]
@@ -125,7 +127,10 @@ async def _create_job(http_request: Request, pipeline: ServedPipeline, wait: boo
 
 
 def _describe(model: str, params: Json) -> Json:
-    """Return the job's object. What the model chooses is "auto" until the video is finished."""
+    """Return the job as the API shows it.
+
+    A value that the model chooses is "auto" until the video is done.
+    """
     return {
         "object": "video",
         "model": model,
@@ -141,7 +146,7 @@ def _describe(model: str, params: Json) -> Json:
 async def _submit(
     rpc: messages.CreateVideo, attached: Sequence[Chunk], pipeline: ServedPipeline
 ) -> _RpcResponse:
-    """Send a job to its stages. If one is lost or busy before the response starts, try other replicas."""
+    """Send a job to its stages. If a replica is lost or busy before the response starts, try others."""
     picker = replica_picker.ReplicaPicker(pipeline.replicas, pipeline.routes.videos)
     has_responded = False
     with request_metrics.measuring("videos"):

@@ -29,10 +29,10 @@ def offered(pipeline: ServedPipeline, stages: Route) -> set[str]:
 
 
 def choose(pipeline: ServedPipeline, stages: Route, name: str | None) -> str | None:
-    """Return the stages' own name for a voice in any letter case, or None for their default voice.
+    """Return a voice's name as the stages spell it, or None for their default voice.
 
-    One of OpenAI's names means the default, unless the model has such a voice. An unknown name is returned as
-    it is, for the stage to reject.
+    Letter case is ignored. One of OpenAI's voice names means the default, unless the model has a voice of
+    that name. An unknown name is returned unchanged, for the stage to reject.
     """
     available = offered(pipeline, stages)
     if name is None or name in available:

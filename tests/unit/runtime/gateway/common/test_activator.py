@@ -143,7 +143,7 @@ async def test_with_no_waking_a_request_waits_only_for_a_connection_that_is_bein
     replicas.update([])
     with pytest.raises(openai.InternalServerError, match="has no ready replica"):
         await pipeline.client.chat.completions.create(**either_gateway.chat())
-    assert replicas.wanted() == []
+    assert replicas.wanted_stages() == []
     replicas.update(endpoints)
     assert not replicas.usable(0)
     await replicas.wait_for([0])

@@ -11,8 +11,8 @@ from omnistage_runtime.chunks import Chunk
 from omnistage_runtime.gateway.memory import budget
 from omnistage_runtime.gateway.native.routes.chat import text_response
 
-# A multiple of this is whole samples and needs no base64 padding. So a client can decode the deltas one by
-# one, or after it has joined them.
+# Each audio delta is a multiple of this many bytes, so it holds whole 16-bit samples and needs no base64
+# padding. A client can then decode the deltas one by one, or after it has joined them.
 _UNPADDED_BYTES = 6
 # The memory of the two dicts in one piece of a tool call.
 _CALL_PIECE_BYTES = 512

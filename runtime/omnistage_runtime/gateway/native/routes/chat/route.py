@@ -115,7 +115,8 @@ class _ChatResponse(text_response.TextResponse):
         if self._encoder:
             # Clients append each string in a delta to the earlier ones, so the audio's id is sent only once.
             first["audio"] = self._audio_id | {"data": "", "transcript": ""}
-        # This is sent with the first output, so that an early failure is still an HTTP error.
+        # The opening events are sent together with the first output, so that an early failure is still an
+        # HTTP error.
         indexes = range(len(self.finish_reasons))
         opening = b"".join(self._event(_ChoiceDelta(index, first, [], "text")) for index in indexes)
         async with contextlib.aclosing(self._deltas()) as pieces:

@@ -17,7 +17,8 @@ MAX_BYTES = 256 << 10
 MAX_OBJECTS = 5000
 MAX_REFERENCES = 256
 MAX_PATTERN = 2000
-# A grammar that counts an object's properties has a rule for each property at each count.
+# The most properties in objects with minProperties or maxProperties. Their grammar has a rule for each
+# property at each count.
 MAX_COUNTED = 100
 
 

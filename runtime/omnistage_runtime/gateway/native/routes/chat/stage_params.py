@@ -11,7 +11,8 @@ from omnistage_runtime.gateway.native.routes.chat.generation import TextGenerati
 from omnistage_runtime.gateway.native.served_pipeline import ServedPipeline
 from omnistage_runtime.stage_client.attempts import StageCall
 
-# The results of these are in a chunk's `meta`. A later stage that does not support them would drop them.
+# The results of these abilities are in a chunk's `meta`. A later stage that lacks the ability would drop
+# them.
 _NEEDED_DOWNSTREAM = frozenset({"n", "tools", "logprobs"})
 
 
@@ -22,7 +23,11 @@ def text_calls(
     needs: dict[str, str],
     files: Sequence[Chunk] = (),
 ) -> list[StageCall]:
-    """Return the calls to the stages that generate the text. `files` go to those that read the messages."""
+    """Return the calls to the stages that generate the text.
+
+    `needs` maps each ability that the request needs to the field that needs it. `files` go to the stages that
+    read the messages.
+    """
     stages = pipeline.replicas.graph.stages
     route = pipeline.routes.chat
     if request.n > 1:

@@ -15,7 +15,8 @@ from omnistage_runtime.gateway.native.dispatcher import RequestDispatcher
 from omnistage_runtime.gateway.native.routes.chat.generation import TextGenerationRequest
 
 _STRING_BYTES = 96
-# A character is stored in a piece, joined at up to four bytes, encoded, and written.
+# The memory for each character. It is held in a piece, in the joined text (at up to four bytes), in the
+# encoded JSON and in the write buffer.
 _CHARACTER_BYTES = 12
 
 
