@@ -66,7 +66,7 @@ def decode(
         if seconds is not None and count + delay >= seconds * rate:
             break
     if not count:
-        raise RequestError("The audio holds no sound.", param=param)
+        raise RequestError("The audio has no samples.", param=param)
     samples = np.frombuffer(decoded, np.float32).reshape(count, channels).T
     if delay > 0:
         samples = np.pad(samples, ((0, 0), (delay, 0)))

@@ -54,7 +54,7 @@ class Mp4Writer:
     def add_sound(self, samples: NDArray[Any], rate: int) -> None:
         """Set the whole audio, as floats: `[samples]`, or `[channels, samples]` for 1 or 2 channels."""
         if self._frames_written or self._audio:
-            raise ValueError("A video's sound must come once, before its frames.")
+            raise ValueError("A video's audio must be added once, before its frames.")
         self._waveform = np.nan_to_num(np.atleast_2d(samples).astype(np.float32)).clip(-1, 1)
         self._sample_rate = rate
         layout = {1: "mono", 2: "stereo"}[len(self._waveform)]

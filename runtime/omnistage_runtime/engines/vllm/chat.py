@@ -95,7 +95,7 @@ class ChatEngine(base.ContinuingEngine):
             return (
                 resuming.Way.REPEAT
                 if self._sender.only_prefills
-                else "hands requests over in the middle of a completion"
+                else "transfers its KV cache in the middle of a completion"
             )
         if params.get("echo"):
             return "cannot resume a completion that has 'echo'"

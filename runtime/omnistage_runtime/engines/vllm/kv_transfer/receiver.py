@@ -178,7 +178,7 @@ class KvReceiver:
 async def _next_chunk(inputs: AsyncIterator[Chunk]) -> Chunk:
     chunk = await anext(inputs, None)
     if chunk is None:
-        raise RequestError("The stage before ended without handing the request over.", 500)
+        raise RequestError("The upstream stage ended without transferring the request.", 500)
     return chunk
 
 
