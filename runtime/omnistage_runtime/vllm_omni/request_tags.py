@@ -36,15 +36,15 @@ class RequestTag(NamedTuple):
         return cls(request_id, valid("traceparent", _TRACEPARENT))
 
     @classmethod
-    def from_engine_id(cls, engine_id: str) -> Self:
-        match = _TAG.search(engine_id)
+    def from_engine_request_id(cls, engine_request_id: str) -> Self:
+        match = _TAG.search(engine_request_id)
         return cls(*match.groups("")) if match else cls()
 
-    def append_to(self, engine_id: str) -> str:
+    def append_to(self, engine_request_id: str) -> str:
         """Return upstream's id with this tag, in a form that is safe as the name of a file in /dev/shm.
 
         A client may have chosen the start of the id, so only its end, which is random, is kept.
         """
-        safe = re.sub(r"[^\w-]", "-", engine_id[-_KEPT_CHARACTERS:], flags=re.ASCII)
+        safe = re.sub(r"[^\w-]", "-", engine_request_id[-_KEPT_CHARACTERS:], flags=re.ASCII)
         # Upstream's model runners treat an id that begins with `_warmup_` as one of their own.
         return f"{safe.lstrip('_')}+{self.request_id}+{self.traceparent}+"

@@ -19,7 +19,7 @@ from omnistage_runtime.vllm_omni.launcher.cell_state import CellState
 from omnistage_runtime.vllm_omni.launcher.environment import LaunchEnv
 from omnistage_runtime.vllm_omni.launcher.monitor import MemberMonitor
 
-METRICS_SECONDS = 10
+METRICS_TIMEOUT_SECONDS = 10
 
 
 @contextlib.asynccontextmanager
@@ -32,8 +32,8 @@ async def serving(env: LaunchEnv, cell: CellState, monitor: MemberMonitor) -> As
         return admin_server.probe_response(_health_state(cell))
 
     async def metrics(_: web.Request) -> web.Response:
-        upstream = await _upstream_metrics(env) if cell.is_head and cell.own.serves else b""
-        return admin_server.metrics_response(upstream + prometheus_client.generate_latest(registry))
+        server_metrics = await _api_server_metrics(env) if cell.is_head and cell.own.is_api_healthy else b""
+        return admin_server.metrics_response(server_metrics + prometheus_client.generate_latest(registry))
 
     async def cell_load(request: web.Request) -> web.Response:
         # No credential is needed. A gateway sends its own, to learn without traffic whether it is valid.
@@ -74,14 +74,14 @@ def _registry(cell: CellState) -> prometheus_client.CollectorRegistry:
     return registry
 
 
-async def _upstream_metrics(env: LaunchEnv) -> bytes:
+async def _api_server_metrics(env: LaunchEnv) -> bytes:
     try:
         async with aiohttp.request(
             "GET",
             f"{env.api_url}/metrics",
             headers=credentials.admin_headers(env.admin_header_file),
             raise_for_status=True,
-            timeout=aiohttp.ClientTimeout(total=METRICS_SECONDS),
+            timeout=aiohttp.ClientTimeout(total=METRICS_TIMEOUT_SECONDS),
         ) as response:
             return await response.read()
     except (aiohttp.ClientError, TimeoutError) as error:

@@ -18,7 +18,7 @@ FAILED_AFTER_SECONDS = 600.0
 
 
 async def watch(url: str, server: ServeProcess, cell: CellState) -> NoReturn:
-    """Keep the head's `serves` up to date. Raise StageExitError once the server has failed for good."""
+    """Keep the head's `is_api_healthy` up to date. Raise StageExitError once the server has failed for good."""
     healthy_at = None
     had_error_status = False
     async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=UNREADY_AFTER_SECONDS)) as http:
@@ -34,8 +34,8 @@ async def watch(url: str, server: ServeProcess, cell: CellState) -> NoReturn:
             elif healthy_at and time.monotonic() - healthy_at > FAILED_AFTER_SECONDS:
                 raise server.failure(f"vLLM-Omni's API has not responded for {FAILED_AFTER_SECONDS:g} s.")
             had_error_status = status not in (HTTPStatus.OK, None)
-            if cell.own.serves != is_healthy:
-                cell.update(serves=is_healthy)
+            if cell.own.is_api_healthy != is_healthy:
+                cell.update(is_api_healthy=is_healthy)
             await asyncio.sleep(POLL_SECONDS)
 
 

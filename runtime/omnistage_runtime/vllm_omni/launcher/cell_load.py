@@ -59,15 +59,15 @@ class CellLoadAggregator:
         """Return the load report of a cell that has been ready for `seconds`."""
         return StageLoad(
             seconds=seconds,
-            open=api.open,
+            open=api.open_requests,
             admitted=api.admitted,
             refused=0,  # It is the gateways that reject requests over the limit.
             busy_seconds=self._busy_seconds,
             queue_seconds=self._queue_seconds,
-            chunks=api.chunks,
-            late_chunks=api.late_chunks,
+            chunks=api.audio_chunks,
+            late_chunks=api.late_audio_chunks,
             stage=self._bottleneck,
-            working=api.working,
+            working=api.working_requests,
             limit=self._limit,
         )
 
@@ -80,11 +80,11 @@ def _by_stage(engines: Sequence[tuple[str, EngineStats]]) -> list[_StageStats]:
 
 
 def _combine(name: str, replicas: Sequence[EngineStats]) -> _StageStats:
-    service_times = [replica.turn_seconds for replica in replicas if replica.turn_seconds]
+    service_times = [replica.service_seconds for replica in replicas if replica.service_seconds]
     return _StageStats(
         name,
-        max_running=sum(replica.seats for replica in replicas),
-        utilization=statistics.fmean(replica.busy for replica in replicas),
+        max_running=sum(replica.max_running for replica in replicas),
+        utilization=statistics.fmean(replica.utilization for replica in replicas),
         waiting=sum(replica.waiting for replica in replicas),
         service_seconds=statistics.fmean(service_times or [_DEFAULT_SERVICE_SECONDS]),
     )

@@ -30,7 +30,7 @@ class LoadPhase(IntEnum):
 
 
 class MemberState(BaseModel, frozen=True):
-    """The state of one member. Launchers send it to each other, so the field names are a wire format."""
+    """The state of one member. Only the launchers of one cell exchange it, and they run the same code."""
 
     name: str
     """How messages refer to the member."""
@@ -43,16 +43,16 @@ class MemberState(BaseModel, frozen=True):
     """The stats of its engines, each with the name of its stage."""
 
     # Only the head sets the rest.
-    accepts: bool = False
+    accepts_workers: bool = False
     """Whether upstream would respond to a worker's registration and handshake at once."""
     zmq_key: str = ""
     """The key of the cell's ZeroMQ sockets."""
-    serves: bool = False
+    is_api_healthy: bool = False
     """Whether the API server is healthy."""
-    warm: bool = False
+    is_warmed_up: bool = False
     """Whether the warm-up is over."""
     api: ApiStats = ApiStats()
-    drained: bool = False
+    is_drained: bool = False
 
 
 class CellState:
@@ -92,11 +92,11 @@ class CellState:
     @property
     def started(self) -> bool:
         """Whether every stage has loaded, and the head's API server is healthy."""
-        return self.all_loaded(LoadPhase.LATE) and self.head.serves
+        return self.all_loaded(LoadPhase.LATE) and self.head.is_api_healthy
 
     @property
     def ready(self) -> bool:
-        return self.started and self.head.warm and not self.stopping and not self.end_reason
+        return self.started and self.head.is_warmed_up and not self.stopping and not self.end_reason
 
     @property
     def was_ready(self) -> bool:
@@ -118,7 +118,7 @@ class CellState:
             if member.fault:
                 return f"{member.name} {member.fault}"
         for member in self.members.values():
-            if member.stopping and self.head.drained:
+            if member.stopping and self.head.is_drained:
                 return f"{member.name} was stopped"
         return ""
 

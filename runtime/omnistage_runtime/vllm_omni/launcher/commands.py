@@ -13,7 +13,7 @@ from omnistage_api import Json
 from omnistage_api.contract import cell_connectors
 from omnistage_api.contract.cell_member import API_PORT, CONNECTOR, MASTER_PORT, Member, MemberStage
 
-HEARTBEAT_SECONDS = 300
+OMNI_HEARTBEAT_TIMEOUT_SECONDS = 300
 """Upstream's own heartbeat timeout, after which its head drops a replica for good, even one that was busy.
 
 It can be long, because the launchers notice a dead member sooner.
@@ -79,7 +79,7 @@ def for_member(
         flags |= {"stage-id": stage.stage_id, "omni-dp-size-local": stage.replicas}
         flags |= {"omni-master-address": head_address, "omni-master-port": master_port}
         if is_api_server:
-            flags["omni-heartbeat-timeout"] = HEARTBEAT_SECONDS
+            flags["omni-heartbeat-timeout"] = OMNI_HEARTBEAT_TIMEOUT_SECONDS
         commands.append(ServeCommand(stage.stage_id, _arguments(model, flags), stage.env, stage.joins_late))
     return commands
 

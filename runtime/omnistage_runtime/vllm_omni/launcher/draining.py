@@ -28,7 +28,7 @@ async def wait(
     close_admission()
     while True:
         api = read_stats()
-        had_videos |= api.videos > 0
+        had_videos |= api.pending_videos > 0
         pending = _pending_timeouts(timeouts, api, _is_sending(port), had_videos)
         if not pending:
             return True
@@ -40,11 +40,11 @@ async def wait(
 def _pending_timeouts(timeouts: Timeouts, api: ApiStats, is_sending: bool, had_videos: bool) -> list[float]:
     """Return the timeout of each thing that the drain still waits for."""
     pending: list[float] = []
-    if not api.closed:
+    if not api.is_admission_closed:
         pending.append(max(_CLOSING_SECONDS, timeouts.drain_seconds))
-    if api.exchanges or is_sending:
+    if api.http_in_flight or is_sending:
         pending.append(timeouts.drain_seconds)
-    if api.videos or (is_sending and had_videos):
+    if api.pending_videos or (is_sending and had_videos):
         pending.append(timeouts.video_drain_seconds)
     return pending
 

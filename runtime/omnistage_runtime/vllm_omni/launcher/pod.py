@@ -88,7 +88,7 @@ class MemberPod:
                 cell.update(fault=f"failed: {error}")
                 raise
             finally:
-                is_drained = cell.was_ready and cell.head.drained and not cell.own.fault
+                is_drained = cell.was_ready and cell.head.is_drained and not cell.own.fault
                 await self._launcher.stop(GRACE_SECONDS if is_drained else 0)
         if not cell.own.stopping:
             message = f"The cell ended because {cell.end_reason.rstrip('.')}."

@@ -35,8 +35,8 @@ def record(
     timing: RequestTiming, stage: str, log: Callable[[bytes], object], tracer: "Tracer | None"
 ) -> None:
     """Log that a request began or ended. If it has ended and has a trace context, export its span."""
-    tag = RequestTag.from_engine_id(timing.engine_id)
-    request_id = tag.request_id or timing.engine_id.rstrip("+")
+    tag = RequestTag.from_engine_request_id(timing.engine_request_id)
+    request_id = tag.request_id or timing.engine_request_id.rstrip("+")
     if timing.ended_at is None:
         event = "began"
     else:

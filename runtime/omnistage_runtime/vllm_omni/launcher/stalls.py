@@ -78,8 +78,8 @@ def engine_signals(
         stage_id=engine.stage_id,
         message="Its engine has work, and has not finished a step in {} s.",
         progress=engine.steps,
-        is_active=engine.stepping,
-        margin_seconds=FIRST_REQUEST_MARGIN_SECONDS if engine.turn_seconds is None else 0,
+        is_active=engine.is_in_step,
+        margin_seconds=FIRST_REQUEST_MARGIN_SECONDS if engine.service_seconds is None else 0,
     )
     yield StallSignal(
         key=(key, "no input"),
@@ -89,7 +89,7 @@ def engine_signals(
             "Check that the cell's pods may reach each other on every port."
         ),
         progress=engine.steps,
-        is_active=api.awaited > 0 and _lacks_input(engine, all_engines),
+        is_active=api.awaiting_output > 0 and _lacks_input(engine, all_engines),
         margin_seconds=NO_INPUT_MARGIN_SECONDS,
     )
 
@@ -101,7 +101,7 @@ def cell_signal(all_engines: Sequence[EngineStats], api: ApiStats) -> StallSigna
         stage_id=None,
         message="Requests are open, and no engine has made progress in {} s.",
         progress=sum(engine.steps for engine in all_engines),
-        is_active=api.awaited > 0 and not any(engine.stepping for engine in all_engines),
+        is_active=api.awaiting_output > 0 and not any(engine.is_in_step for engine in all_engines),
         margin_seconds=NO_PROGRESS_MARGIN_SECONDS,
     )
 
@@ -111,7 +111,10 @@ def _lacks_input(engine: EngineStats, all_engines: Sequence[EngineStats]) -> boo
 
     If an earlier stage had that request, running or queued, its oldest request would be at least as old.
     """
-    if engine.oldest_unfed is None:
+    if engine.earliest_arrival_without_input is None:
         return False
     earlier = [other for other in all_engines if other.stage_id < engine.stage_id]
-    return all(other.oldest is None or other.oldest > engine.oldest_unfed for other in earlier)
+    return all(
+        other.earliest_arrival is None or other.earliest_arrival > engine.earliest_arrival_without_input
+        for other in earlier
+    )

@@ -62,14 +62,14 @@ class MemberLauncher:
             if not cell.is_head:
                 await self._wait_for("the head to respond", lambda: HEAD in cell.members)
                 await self._wait_for("the other members to join", lambda: cell.formed)
-                await self._wait_for("the head to accept workers", lambda: cell.head.accepts)
+                await self._wait_for("the head to accept workers", lambda: cell.head.accepts_workers)
             self._servers = self._prepare(model, head_address())
             self._tasks.create_task(self._fail_on_stall())
             if cell.is_head:
                 await self._start_head(self._servers[0])
             await self._load(LoadPhase.REQUIRED)
             await self._wait_for(
-                "the cell to load", lambda: cell.all_loaded(LoadPhase.REQUIRED) and cell.head.serves
+                "the cell to load", lambda: cell.all_loaded(LoadPhase.REQUIRED) and cell.head.is_api_healthy
             )
             await self._load(LoadPhase.LATE)
             await self._wait_for("the rest of the cell", lambda: cell.started)
@@ -89,8 +89,10 @@ class MemberLauncher:
             )
             if not in_time:
                 self._drain_timed_out = True
-                self.report_step(f"The drain timed out, with {cell.own.api.open} requests or videos left")
-        cell.update(drained=True)
+                self.report_step(
+                    f"The drain timed out, with {cell.own.api.open_requests} requests or videos left"
+                )
+        cell.update(is_drained=True)
 
     async def stop(self, grace_seconds: float) -> None:
         """End all processes of the commands."""
@@ -135,7 +137,7 @@ class MemberLauncher:
         await self._start(server)
         self._tasks.create_task(api_health.watch(self._env.api_url, server, cell))
         if self._member.size == 1:
-            await cell.until(lambda: cell.own.serves)
+            await cell.until(lambda: cell.own.is_api_healthy)
             server.loaded.set()
         else:
             await _wait_for_port(self._env.host, MASTER_PORT)
@@ -143,7 +145,7 @@ class MemberLauncher:
         if server.stages[0].execution_type == "diffusion":
             # The head loads such a stage before it responds to any worker's handshake.
             await server.loaded.wait()
-        cell.update(accepts=True)
+        cell.update(accepts_workers=True)
 
     async def _warm_up(self) -> None:
         is_disabled = self._env.variables(self._member).get(warmup.SWITCH_VARIABLE) == "0"
@@ -154,7 +156,7 @@ class MemberLauncher:
                 await warmup.run(self._env, self.report_step)
             except warmup.WarmUpError as error:
                 raise self._servers[0].failure(str(error)) from None
-        self._cell.update(warm=True)
+        self._cell.update(is_warmed_up=True)
 
     async def _load(self, phase: LoadPhase) -> None:
         """Start the commands of one phase, and return once they have loaded."""

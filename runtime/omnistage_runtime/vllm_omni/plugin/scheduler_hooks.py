@@ -64,8 +64,8 @@ def _attach(meter: SchedulerMeter, scheduler: Any, scheduled: Callable[[Any], Co
 
     def schedule_and_record(*arguments: Any, **options: Any) -> Any:
         step = schedule(*arguments, **options)
-        if engine_ids := scheduled(step):
-            meter.begin_step(id(step), engine_ids)
+        if request_ids := scheduled(step):
+            meter.begin_step(id(step), request_ids)
         return step
 
     def record_and_update(step: Any, *arguments: Any, **options: Any) -> Any:

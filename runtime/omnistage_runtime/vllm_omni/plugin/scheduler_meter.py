@@ -60,23 +60,25 @@ class SchedulerMeter:
         self._request_seconds = 0.0
         self._working_seconds = 0.0
 
-    def add_request(self, engine_id: str) -> None:
+    def add_request(self, request_id: str) -> None:
         with self._lock:
-            if engine_id == _DUMMY_RUN_ID or engine_id not in self._requests or engine_id in self._tracked:
+            if request_id == _DUMMY_RUN_ID or request_id not in self._requests or request_id in self._tracked:
                 return
-            timing = RequestTiming(stage_id=self._stage_id, engine_id=engine_id, began_at=self._clock())
-            self._tracked[engine_id] = _Tracked(self._requests[engine_id], timing)
+            timing = RequestTiming(
+                stage_id=self._stage_id, engine_request_id=request_id, began_at=self._clock()
+            )
+            self._tracked[request_id] = _Tracked(self._requests[request_id], timing)
             self._unreported.append(timing.model_copy())
-            if RequestTag.from_engine_id(engine_id).request_id == WARM_UP:
-                self._warm_up_ids.add(engine_id)
+            if RequestTag.from_engine_request_id(request_id).request_id == WARM_UP:
+                self._warm_up_ids.add(request_id)
 
-    def begin_step(self, step: int, engine_ids: Collection[str]) -> None:
+    def begin_step(self, step: int, request_ids: Collection[str]) -> None:
         """Record a step of these requests. With async scheduling, the previous step may not have finished."""
         with self._lock:
             now = self._account_time()
             self._current_step = step
             self._batch = [
-                self._tracked[engine_id].timing for engine_id in engine_ids if engine_id in self._tracked
+                self._tracked[request_id].timing for request_id in request_ids if request_id in self._tracked
             ]
             for timing in self._batch:
                 timing.first_step_at = timing.first_step_at or now
@@ -96,9 +98,9 @@ class SchedulerMeter:
         """Return the engine's stats, and the timings of requests that began or ended since the last read."""
         with self._lock:
             now = self._account_time()
-            ended = [engine_id for engine_id in self._tracked if engine_id not in self._requests]
-            for engine_id in ended:
-                self._end_request(self._tracked.pop(engine_id), now)
+            ended = [request_id for request_id in self._tracked if request_id not in self._requests]
+            for request_id in ended:
+                self._end_request(self._tracked.pop(request_id), now)
             stats = self._stats(now - self._read_at)
             timings = self._unreported
             self._read_at = now
@@ -112,7 +114,7 @@ class SchedulerMeter:
         now = self._clock()
         elapsed = max(0, now - self._accounted_at)
         self._accounted_at = now
-        running = sum(timing.engine_id not in self._warm_up_ids for timing in self._batch)
+        running = sum(timing.engine_request_id not in self._warm_up_ids for timing in self._batch)
         self._request_seconds += elapsed * running
         if running:
             self._working_seconds += elapsed
@@ -126,7 +128,7 @@ class SchedulerMeter:
         if timing.outcome != "finished" or timing.ended_at is None:
             timing.ended_at = now
         self._unreported.append(timing)
-        if timing.steps and not _is_session(request) and timing.engine_id not in self._warm_up_ids:
+        if timing.steps and not _is_session(request) and timing.engine_request_id not in self._warm_up_ids:
             average = self._service_seconds or timing.work_seconds
             self._service_seconds = average + _SMOOTHING * (timing.work_seconds - average)
 
@@ -144,14 +146,14 @@ class SchedulerMeter:
         return EngineStats(
             stage_id=self._stage_id,
             pid=os.getpid(),
-            seats=self._max_running,
+            max_running=self._max_running,
             steps=self._finished_steps,
-            stepping=self._current_step is not None,
-            busy=min(1, busy_seconds / elapsed) if elapsed > 0 else 0,
+            is_in_step=self._current_step is not None,
+            utilization=min(1, busy_seconds / elapsed) if elapsed > 0 else 0,
             waiting=waiting,
-            turn_seconds=self._service_seconds,
-            oldest=min(map(_arrival_time, unfinished), default=None),
-            oldest_unfed=min(map(_arrival_time, without_input), default=None),
+            service_seconds=self._service_seconds,
+            earliest_arrival=min(map(_arrival_time, unfinished), default=None),
+            earliest_arrival_without_input=min(map(_arrival_time, without_input), default=None),
         )
 
 

@@ -27,11 +27,11 @@ def pass_sender_info_to_runner_v2() -> None:
 
     The scheduler tells the runner to fetch chunks, but leaves out the address that the head gave.
     """
-    upstream = OmniSchedulingCoordinator._process_chunk_queue
+    original = OmniSchedulingCoordinator._process_chunk_queue
 
     def process_chunk_queue(coordinator: Any, queue: Any, *arguments: Any) -> None:
         requests = {request.request_id: request for request in queue}
-        upstream(coordinator, queue, *arguments)
+        original(coordinator, queue, *arguments)
         for handle in coordinator.pending_chunk_registrations:
             if handle.request_id in requests:
                 handle.payload_sender_info = getattr(requests[handle.request_id], "payload_sender_info", None)
@@ -41,10 +41,10 @@ def pass_sender_info_to_runner_v2() -> None:
 
 def skip_duplicate_connector() -> None:
     """Build no connector in the runner if the scheduler carries the chunks. Both would bind one port."""
-    upstream = omni_connector_runtime._should_create_payload_connector
+    original = omni_connector_runtime._should_create_payload_connector
 
     def should_create(config: Any) -> bool:
-        return bool(upstream(config)) and not (_binds_a_port(config) and _scheduler_carries_chunks(config))
+        return bool(original(config)) and not (_binds_a_port(config) and _scheduler_carries_chunks(config))
 
     omni_connector_runtime._should_create_payload_connector = should_create
 
@@ -62,10 +62,10 @@ def _scheduler_carries_chunks(config: Any) -> bool:
 
 def set_connector_stage_id() -> None:
     """Set `stage_id` on Mooncake's and Yuanrong's transfer engines, because the chunk adapter reads it."""
-    upstream = OmniConnectorFactory.create_connector
+    original = OmniConnectorFactory.create_connector
 
     def create_connector(spec: Any) -> Any:
-        connector = upstream(spec)
+        connector = original(spec)
         if not hasattr(connector, "stage_id"):
             connector.stage_id = spec.extra.get("stage_id")
         return connector
@@ -78,13 +78,13 @@ def bind_connector_to_pod_address() -> None:
 
     The connector would otherwise bind the address of the default route.
     """
-    upstream = OmniConnectorFactory.create_connector
+    original = OmniConnectorFactory.create_connector
 
     def create_connector(spec: Any) -> Any:
         host = os.environ.get("OMNISTAGE_HOST")
         if host and spec.name in TRANSFER_ENGINE_CONNECTOR_NAMES and spec.extra.get("host") == "auto":
             spec = dataclasses.replace(spec, extra=spec.extra | {"host": host})
-        return upstream(spec)
+        return original(spec)
 
     OmniConnectorFactory.create_connector = staticmethod(create_connector)
 

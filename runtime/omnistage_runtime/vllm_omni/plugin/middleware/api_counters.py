@@ -19,29 +19,29 @@ _PCM_SAMPLE_BYTES = 2
 class ApiCounters:
     """The counters that `RequestTracking` updates. `ApiStats` explains those that have the same name."""
 
-    exchanges: int = 0
-    working: int = 0
+    http_in_flight: int = 0
+    working_requests: int = 0
     sync_videos: int = 0
     """The requests that wait for their video, and so have no job."""
-    awaited: int = 0
+    awaiting_output: int = 0
     admitted: int = 0
-    chunks: int = 0
-    late_chunks: int = 0
-    closed: bool = False
+    audio_chunks: int = 0
+    late_audio_chunks: int = 0
+    is_admission_closed: bool = False
     delivered_jobs: set[str] = field(default_factory=set)
     """The ids of the jobs whose video, or failure, has reached a client."""
 
     def report(self) -> None:
         """Send the stats to the launcher, and close admission if the launcher has asked for that."""
-        # Admission closes before the count, so that stats which say `closed` include every request.
-        self.closed = ipc.is_admission_closed()
+        # Admission closes before the count, so that stats with this flag include every request.
+        self.is_admission_closed = ipc.is_admission_closed()
         ipc.send("api stats", self.read(time.time()).model_dump())
 
     def read(self, now: float) -> ApiStats:
         # The event loop changes these in another thread. They are read before the jobs, so that a request
         # which creates its job and ends in between is still counted.
-        exchanges = self.exchanges
-        working = self.working
+        http_in_flight = self.http_in_flight
+        working_requests = self.working_requests
         delivered = set(self.delivered_jobs)
         jobs = video_jobs()
         deleted = delivered - jobs.keys()
@@ -52,15 +52,15 @@ class ApiCounters:
             now - ended_at[job_id] < _UNFETCHED_VIDEO_SECONDS for job_id in ended_at.keys() - delivered
         )
         return ApiStats(
-            exchanges=exchanges,
-            working=working + unfinished,
-            videos=self.sync_videos + unfinished + unfetched,
-            open=working + unfinished + unfetched,
-            awaited=self.awaited,
-            closed=self.closed,
+            http_in_flight=http_in_flight,
+            working_requests=working_requests + unfinished,
+            pending_videos=self.sync_videos + unfinished + unfetched,
+            open_requests=working_requests + unfinished + unfetched,
+            awaiting_output=self.awaiting_output,
+            is_admission_closed=self.is_admission_closed,
             admitted=self.admitted,
-            chunks=self.chunks,
-            late_chunks=self.late_chunks,
+            audio_chunks=self.audio_chunks,
+            late_audio_chunks=self.late_audio_chunks,
         )
 
     def record_playback(
@@ -76,10 +76,10 @@ class ApiCounters:
         for number, (arrival, size) in enumerate(zip(arrivals, sizes, strict=True)):
             seconds = size / _PCM_SAMPLE_BYTES / samples_per_second
             if number:
-                self.chunks += 1
+                self.audio_chunks += 1
                 is_buffer_low = playing_until - arrival < _LOW_PLAYBACK_BUFFER_SECONDS
                 if is_buffer_low and arrival - previous_arrival > seconds:
-                    self.late_chunks += 1
+                    self.late_audio_chunks += 1
             playing_until = max(playing_until, arrival) + seconds
             previous_arrival = arrival
 

@@ -45,7 +45,7 @@ class RequestTracking:
         else:
             # Each request has its own task, and so its own context. A video job copies its request's.
             _tag.set(RequestTag.from_headers(Headers(scope=scope)))
-            with _counted(self._counters, "exchanges"):
+            with _counted(self._counters, "http_in_flight"):
                 await self._serve(scope, receive, send)
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -57,14 +57,14 @@ class RequestTracking:
             await self._app(scope, receive, send)
         elif method not in ("POST", None) or _FOLLOW_UP_PATH.fullmatch(path):
             await self._app(scope, receive, send)
-        elif self._counters.closed:
+        elif self._counters.is_admission_closed:
             response = JSONResponse(
                 {"error": _STOPPING}, HTTPStatus.SERVICE_UNAVAILABLE, {"Retry-After": "1"}
             )
             await response(scope, receive, send)
         else:
             with (
-                _counted(self._counters, "working"),
+                _counted(self._counters, "working_requests"),
                 _counted(self._counters, "sync_videos", path == "/v1/videos/sync"),
             ):
                 await self._app(scope, receive, send)
@@ -122,7 +122,7 @@ def _hook_generation(counters: ApiCounters) -> None:
         has_all_input = not isinstance(prompt, AsyncGenerator)
         async with contextlib.aclosing(generate(engine, prompt, *rest, **options)) as outputs:
             while True:
-                with _counted(counters, "awaited", has_all_input):
+                with _counted(counters, "awaiting_output", has_all_input):
                     output = await anext(outputs, None)
                 if output is None:
                     return

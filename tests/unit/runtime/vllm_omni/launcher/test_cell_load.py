@@ -6,8 +6,8 @@ from omnistage_runtime.vllm_omni.launcher import cell_load
 from omnistage_runtime.vllm_omni.stats import ApiStats, EngineStats
 
 
-def engine(stage_id=0, seats=1, **more):
-    return EngineStats(stage_id=stage_id, pid=1, seats=seats, **more)
+def engine(stage_id=0, max_running=1, **more):
+    return EngineStats(stage_id=stage_id, pid=1, max_running=max_running, **more)
 
 
 def test_stages_that_take_turns_do_not_add_up_to_a_busy_cell():
@@ -15,7 +15,11 @@ def test_stages_that_take_turns_do_not_add_up_to_a_busy_cell():
     for second in range(400):
         painting = second % 4 > 0
         aggregator.add(
-            [("ar", engine(busy=not painting)), ("dit", engine(1, busy=painting, waiting=2 * painting))], 1
+            [
+                ("ar", engine(utilization=not painting)),
+                ("dit", engine(1, utilization=painting, waiting=2 * painting)),
+            ],
+            1,
         )
     load = aggregator.load(400, ApiStats())
     assert (load.stage, load.busy_seconds, load.queue_seconds) == ("dit", pytest.approx(300, abs=1), 600)
@@ -34,5 +38,8 @@ def test_stages_that_take_turns_do_not_add_up_to_a_busy_cell():
 )
 def test_the_limit_is_what_the_slowest_stage_holds_and_clears_within_the_wait(stages, limit):
     aggregator = cell_load.CellLoadAggregator(30)
-    aggregator.add([(name, engine(seats=seats, turn_seconds=turn)) for name, seats, turn in stages], 1)
+    aggregator.add(
+        [(name, engine(max_running=max_running, service_seconds=turn)) for name, max_running, turn in stages],
+        1,
+    )
     assert aggregator.load(1, ApiStats()).limit == limit

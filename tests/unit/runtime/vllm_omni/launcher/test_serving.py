@@ -42,7 +42,7 @@ async def test_stopping_any_member_finishes_the_cell_s_streams_and_takes_no_more
     stream = asyncio.create_task(cell.speak(TEXT))
     await cell.load_when(lambda load: load.working)
     cell.pods[signalled].stop()
-    await until(lambda: cell.pods[0].cell.own.api.closed)
+    await until(lambda: cell.pods[0].cell.own.api.is_admission_closed)
     assert await cell.health() == [503, 503]
     async with cell.post("/v1/audio/speech", json={"input": TEXT}) as late:
         assert (late.status, (await late.json())["error"]["code"]) == (503, "cell_stopping")
@@ -59,7 +59,7 @@ async def test_a_video_holds_the_cell_past_its_drain_until_it_is_fetched(cell, t
     (tmp_path / "stuck-0").touch()
     job = await film(cell)
     cell.pods[1].stop()
-    await until(lambda: cell.pods[0].cell.own.api.closed)
+    await until(lambda: cell.pods[0].cell.own.api.is_admission_closed)
     assert (await cell.get(0, f"{job}/content", API_PORT))[0] == 404
     (tmp_path / "stuck-0").unlink()
     await cell.load_when(lambda load: (load.open, load.working) == (1, 0))

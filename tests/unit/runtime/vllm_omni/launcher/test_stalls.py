@@ -5,11 +5,11 @@ import pytest
 from omnistage_runtime.vllm_omni.launcher import stalls
 from omnistage_runtime.vllm_omni.stats import ApiStats, EngineStats
 
-AWAITED = ApiStats(awaited=1)
+AWAITED = ApiStats(awaiting_output=1)
 
 
-def engine(stage_id=0, seats=1, **more):
-    return EngineStats(stage_id=stage_id, pid=1, seats=seats, **more)
+def engine(stage_id=0, max_running=1, **more):
+    return EngineStats(stage_id=stage_id, pid=1, max_running=max_running, **more)
 
 
 def first_stall(cell_at, api=AWAITED):
@@ -28,9 +28,16 @@ def first_stall(cell_at, api=AWAITED):
 @pytest.mark.parametrize(
     "cell_at",
     [
-        lambda now: [engine(stepping=True, steps=now // 9, turn_seconds=1)],
-        lambda now: [engine(stepping=True, steps=now, oldest=5), engine(1, oldest_unfed=5.1)],
-        lambda now: [engine(steps=now, oldest=5), engine(oldest=9), engine(1, oldest_unfed=5.1)],
+        lambda now: [engine(is_in_step=True, steps=now // 9, service_seconds=1)],
+        lambda now: [
+            engine(is_in_step=True, steps=now, earliest_arrival=5),
+            engine(1, earliest_arrival_without_input=5.1),
+        ],
+        lambda now: [
+            engine(steps=now, earliest_arrival=5),
+            engine(earliest_arrival=9),
+            engine(1, earliest_arrival_without_input=5.1),
+        ],
     ],
     ids=["slow steps", "queued at its feeder", "queued at one replica of its feeder"],
 )
@@ -39,22 +46,55 @@ def test_slow_work_is_no_stall(cell_at):
 
 
 def test_a_cell_that_nobody_waits_for_is_not_stalled():
-    assert first_stall(lambda _: [engine(), engine(1, oldest_unfed=5)], ApiStats(working=3)) is None
+    assert (
+        first_stall(
+            lambda _: [engine(), engine(1, earliest_arrival_without_input=5)], ApiStats(working_requests=3)
+        )
+        is None
+    )
 
 
 @pytest.mark.parametrize(
     ("cell_at", "when", "stage_id", "words"),
     [
-        (lambda now: [engine(steps=now), engine(stepping=True, turn_seconds=1)], 10, 0, "step in 10 s"),
-        (lambda _: [engine(oldest=5, stepping=True), engine(1, oldest_unfed=5.1)], 310, 0, "in 310 s"),
-        (lambda now: [engine(steps=now, oldest=6 + now), engine(1, oldest_unfed=5)], 12, 1, "no input"),
+        (lambda now: [engine(steps=now), engine(is_in_step=True, service_seconds=1)], 10, 0, "step in 10 s"),
         (
-            lambda _: [engine(), engine(1, oldest=5, oldest_unfed=5), engine(2, oldest_unfed=6)],
+            lambda _: [
+                engine(earliest_arrival=5, is_in_step=True),
+                engine(1, earliest_arrival_without_input=5.1),
+            ],
+            310,
+            0,
+            "in 310 s",
+        ),
+        (
+            lambda now: [
+                engine(steps=now, earliest_arrival=6 + now),
+                engine(1, earliest_arrival_without_input=5),
+            ],
+            12,
+            1,
+            "no input",
+        ),
+        (
+            lambda _: [
+                engine(),
+                engine(1, earliest_arrival=5, earliest_arrival_without_input=5),
+                engine(2, earliest_arrival_without_input=6),
+            ],
             12,
             1,
             "input",
         ),
-        (lambda now: [engine(steps=now), engine(1, oldest_unfed=now if now % 2 else None)], 23, 1, "input"),
+        (
+            lambda now: [
+                engine(steps=now),
+                engine(1, earliest_arrival_without_input=now if now % 2 else None),
+            ],
+            23,
+            1,
+            "input",
+        ),
         (lambda _: [engine(), engine(1)], 14, None, "no engine has made progress in 14 s"),
     ],
     ids=[

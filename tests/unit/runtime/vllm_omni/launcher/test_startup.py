@@ -154,7 +154,7 @@ async def test_a_head_that_stays_up_but_cannot_serve_ends_the_cell(cell, tmp_pat
 
 
 async def test_a_head_that_is_too_busy_to_give_its_metrics_stays_ready(cell, tmp_path, monkeypatch):
-    monkeypatch.setattr(admin_routes, "METRICS_SECONDS", 0.1)
+    monkeypatch.setattr(admin_routes, "METRICS_TIMEOUT_SECONDS", 0.1)
     cell.plan().start()
     await cell.ready()
     (tmp_path / "hang").touch()

@@ -25,7 +25,7 @@ async def test_no_member_is_ready_until_a_request_has_passed_every_stage(cell):
 
     await until(lambda: all(b"finished" in log for log in cell.logs.values()))
     engines = [engine for member in cell.pods[0].cell.members.values() for _, engine in member.engines]
-    assert [engine.turn_seconds for engine in engines] == [None, None]
+    assert [engine.service_seconds for engine in engines] == [None, None]
     assert (await cell.load_when(bool)).admitted == 0
 
 

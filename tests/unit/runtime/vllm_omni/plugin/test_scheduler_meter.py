@@ -20,20 +20,20 @@ def test_a_meter_follows_requests_through_steps_that_overlap():
     meter.finish_step(1)
     now += 1
     stats, (began,) = meter.read()
-    assert (stats.stepping, stats.steps, stats.busy, stats.oldest) == (True, 1, 0.25, 7)
-    assert (began.engine_id, began.ended_at) == ("a", None)
+    assert (stats.is_in_step, stats.steps, stats.utilization, stats.earliest_arrival) == (True, 1, 0.25, 7)
+    assert (began.engine_request_id, began.ended_at) == ("a", None)
 
     requests["b"] = request("WAITING", arrival_time=9)
     meter.add_request("b")
     now += 2
     meter.finish_step(2)
     stats, _ = meter.read()
-    assert (stats.stepping, stats.busy, stats.waiting) == (False, 1, 1)
+    assert (stats.is_in_step, stats.utilization, stats.waiting) == (False, 1, 1)
 
     requests.pop("a").status.name, requests.pop("b").status.name = "FINISHED_STOPPED", "FINISHED_ABORTED"
     now += 1
     stats, ended = meter.read()
-    assert (stats.busy, stats.oldest, stats.turn_seconds) == (0, None, 4)
+    assert (stats.utilization, stats.earliest_arrival, stats.service_seconds) == (0, None, 4)
     assert [(each.outcome, each.ended_at, each.steps) for each in ended] == [
         ("finished", 104, 2),
         ("aborted", 105, 0),
@@ -49,4 +49,9 @@ def test_an_idle_session_is_not_waiting_for_its_upstream_stage():
     for each in requests:
         meter.add_request(each)
     stats, _ = meter.read()
-    assert (stats.oldest, stats.oldest_unfed, stats.waiting, stats.busy) == (1, 2, 0, 0)
+    assert (
+        stats.earliest_arrival,
+        stats.earliest_arrival_without_input,
+        stats.waiting,
+        stats.utilization,
+    ) == (1, 2, 0, 0)

@@ -13,4 +13,4 @@ from omnistage_runtime.vllm_omni.plugin.middleware import api_counters
 def test_a_chunk_is_late_only_if_the_cell_is_slower_than_its_client(arrivals, late):
     counts = api_counters.ApiCounters()
     counts.record_playback(arrivals, [16, 400, 400, 400], samples_per_second=100)
-    assert (counts.chunks, counts.late_chunks) == (3, late)
+    assert (counts.audio_chunks, counts.late_audio_chunks) == (3, late)

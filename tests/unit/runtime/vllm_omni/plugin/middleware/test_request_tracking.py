@@ -13,7 +13,7 @@ async def test_a_session_or_a_slow_client_does_not_count_as_awaiting_output(monk
         _get_unique_request_id = staticmethod(str)
 
         async def generate(self, prompt):
-            yield counts.awaited
+            yield counts.awaiting_output
 
     async def session():
         yield "more"
@@ -23,7 +23,7 @@ async def test_a_session_or_a_slow_client_does_not_count_as_awaiting_output(monk
         request_tracking.sys.modules, "vllm_omni.entrypoints.async_omni", SimpleNamespace(AsyncOmni=AsyncOmni)
     )
     request_tracking._hook_generation(counts)
-    assert [(inside, counts.awaited) async for inside in AsyncOmni().generate("Hello")] == [(1, 0)]
+    assert [(inside, counts.awaiting_output) async for inside in AsyncOmni().generate("Hello")] == [(1, 0)]
     assert [inside async for inside in AsyncOmni().generate(prompt=session())] == [0]
 
 
@@ -55,4 +55,8 @@ async def test_a_video_is_kept_until_a_client_has_all_of_it_or_its_failure(
     monkeypatch.setattr(request_tracking, "_start_counting", lambda: counts)
     scope = {"type": "http", "method": "GET", "path": f"/v1/videos/v{path}", "headers": []}
     await request_tracking.RequestTracking(app)(scope, receive, lambda _: asyncio.sleep(0))
-    assert (counts.read(20).videos, counts.read(20).open, counts.read(1e6).videos) == (kept, kept, 0)
+    assert (
+        counts.read(20).pending_videos,
+        counts.read(20).open_requests,
+        counts.read(1e6).pending_videos,
+    ) == (kept, kept, 0)
