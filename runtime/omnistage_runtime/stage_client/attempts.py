@@ -20,7 +20,7 @@ class StageCall(NamedTuple):
 
     stage_id: int
     params: Json
-    emit: bool
+    returns_output: bool
     """Whether the stage's output is returned to the caller."""
     inputs: Sequence[Chunk] = ()
     """Chunks that the gateway sends directly to this stage, besides those of its upstream stages."""
@@ -76,7 +76,7 @@ class RequestAttempt:
         """Called once every stage has accepted the request."""
 
     def announce(
-        self, calls: Sequence[StageCall], inputs: Sequence[Chunk] = (), admitted: bool = False
+        self, calls: Sequence[StageCall], inputs: Sequence[Chunk] = (), was_accepted_before: bool = False
     ) -> None:
         """Announce the request. Once all stages accept it, those with no upstream stage are sent `inputs`."""
         self._span = tracing.start("attempt", {"omnistage.attempt": self._attempt_id.attempt})
@@ -91,7 +91,7 @@ class RequestAttempt:
                 self._unsent_inputs[stage_id] = stage_inputs
                 sources.append(messages.GATEWAY)
             targets = {target: self._replicas[target].address for target in self._targets(stage_id)}
-            if len(targets) == 1 and not call.emit:
+            if len(targets) == 1 and not call.returns_output:
                 self._sole_targets[stage_id] = next(iter(targets))
             self._replicas[stage_id].requests[self._attempt_id] = self
             announcement = messages.Announce(
@@ -99,10 +99,10 @@ class RequestAttempt:
                 params=call.params,
                 input_sources=sources,
                 targets=targets,
-                emit=call.emit,
+                emit=call.returns_output,
                 trace=trace,
                 resumable=journal is not None,
-                admitted=admitted,
+                admitted=was_accepted_before,
                 mark=marks.get(stage_id),
                 emitted=journal.packed_chunks(stage_id) if journal else b"",
             )

@@ -17,12 +17,14 @@ def build(
     """
 
     def call(stage_id: int) -> StageCall:
-        emit = stage_id == max(route)
+        returns_output = stage_id == max(route)
         if stage_id in file_stages:
-            return StageCall(stage_id, params | {"files": [file.meta for file in files]}, emit, [*files])
+            return StageCall(
+                stage_id, params | {"files": [file.meta for file in files]}, returns_output, [*files]
+            )
         if stage_id < min(file_stages):
             # This is a language model, which writes one prompt for all the images.
-            return StageCall(stage_id, params | {"n": 1, "sampling": {}}, emit)
-        return StageCall(stage_id, params, emit)
+            return StageCall(stage_id, params | {"n": 1, "sampling": {}}, returns_output)
+        return StageCall(stage_id, params, returns_output)
 
     return [call(stage_id) for stage_id in route]

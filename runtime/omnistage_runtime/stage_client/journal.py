@@ -15,15 +15,15 @@ MAX_BYTES = 16 << 20
 class Journal:
     """What each stage of one request has produced so far, and where each would resume."""
 
-    def __init__(self, graph: wiring.Graph, emitters: Collection[int]) -> None:
-        """`emitters` are the stages whose output goes to the client."""
+    def __init__(self, graph: wiring.Graph, output_stages: Collection[int]) -> None:
+        """`output_stages` are the stages whose output goes to the client."""
         self._stages = graph.stages
-        self._emitters = emitters
+        self._output_stages = output_stages
         self._input_sources: Mapping[int, list[int]] = {}
         # For the stages that resume by CONTINUE: their chunks, and how far they had read at the last one.
         self._emitted: dict[int, EmittedChunks] = {}
         self._input_marks: dict[int, Mark | None] = {}
-        # For the other emitters: the client's position in their output.
+        # For the other output stages: the client's position in their output.
         self._cursors: dict[int, StreamCursor] = {}
         self._chunk_counts: collections.Counter[int] = collections.Counter()
         self.not_resumable_reason = ""
@@ -45,7 +45,7 @@ class Journal:
                 self.disable(stage_id, acceptance.not_resumable_reason)
             elif acceptance.way is Way.CONTINUE:
                 self._emitted.setdefault(stage_id, EmittedChunks())
-            elif stage_id in self._emitters:
+            elif stage_id in self._output_stages:
                 earlier = self._cursors.get(stage_id)
                 name = self._stages[stage_id].model_stage
                 self._cursors[stage_id] = StreamCursor(name, earlier.position if earlier else None)
@@ -53,7 +53,7 @@ class Journal:
     def record(self, stage_id: int, chunk: Chunk) -> bool:
         """Record a chunk. Return whether it is for the client, and the client has not had it yet."""
         if self.not_resumable_reason:
-            return stage_id in self._emitters
+            return stage_id in self._output_stages
         emitted = self._emitted.get(stage_id)
         if emitted is not None:
             emitted.add(chunk)
@@ -63,7 +63,7 @@ class Journal:
         elif not self._cursors[stage_id].advance(chunk, chunk.mark):
             return False
         self._chunk_counts[stage_id] += 1
-        return stage_id in self._emitters
+        return stage_id in self._output_stages
 
     def check_end(self) -> None:
         """Raise MismatchError if a resumed stream has ended before the point that it had reached earlier."""
@@ -93,7 +93,7 @@ class Journal:
 
     def receives_from(self, stage_id: int) -> bool:
         """Return whether the stage sends its chunks to the gateway."""
-        return stage_id in self._emitters or stage_id in self._emitted
+        return stage_id in self._output_stages or stage_id in self._emitted
 
     def progress(self, stage_id: int) -> int:
         """Return how many new chunks have come from the stage, directly or through its downstream stages.

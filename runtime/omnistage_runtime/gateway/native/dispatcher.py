@@ -39,13 +39,13 @@ class ClientOutput(NamedTuple):
     chunk: Chunk
 
 
-def stage_calls(stage_ids: Route, params: Json, emit: bool = True) -> list[attempts.StageCall]:
+def stage_calls(stage_ids: Route, params: Json, returns_output: bool = True) -> list[attempts.StageCall]:
     """Return calls to these stages with the same parameters.
 
-    With `emit`, the last stage sends its output to the gateway.
+    With `returns_output`, the last stage sends its output to the gateway.
     """
     return [
-        attempts.StageCall(stage_id, params, emit=emit and stage_id == stage_ids[-1])
+        attempts.StageCall(stage_id, params, returns_output=returns_output and stage_id == stage_ids[-1])
         for stage_id in stage_ids
     ]
 

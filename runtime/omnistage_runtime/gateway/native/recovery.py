@@ -33,7 +33,7 @@ class RequestRecovery:
         self._is_sent_whole = whole
         self._stage_ids = [call.stage_id for call in calls]
         self._picker = ReplicaPicker(replicas, self._stage_ids)
-        emitters = {call.stage_id for call in calls if call.emit}
+        emitters = {call.stage_id for call in calls if call.returns_output}
         self._has_audio = any(self._stages[stage_id].final_output_type == "audio" for stage_id in emitters)
         self._has_sent_output = False
         self._retried_mismatch = False

@@ -34,7 +34,7 @@ async def complete(request: ChatRequest, pipeline: PipelineDependency, http_requ
     transcribed = bool(pipeline.routes.chat_listening)
     clips, files = await media.load(request, pipeline.options, transcribed)
 
-    calls = stage_calls(pipeline.routes.chat_listening, {}, emit=False) if clips else []
+    calls = stage_calls(pipeline.routes.chat_listening, {}, returns_output=False) if clips else []
     params = request.params(transcribed)
     calls += stage_params.text_calls(request, pipeline, params, request.needs(transcribed), files)
     if speech_stages:

@@ -42,7 +42,7 @@ def text_calls(
         stage_needs = needs if stages[stage_id].input_type == "messages" else downstream_needs
         stage_params = abilities.require(params, stage_needs)
         inputs = files if stage_id in entry_stages else ()
-        calls.append(StageCall(stage_id, stage_params, emit=stage_id == route[-1], inputs=inputs))
+        calls.append(StageCall(stage_id, stage_params, returns_output=stage_id == route[-1], inputs=inputs))
     return calls
 
 
