@@ -33,9 +33,9 @@ _cancelled: contextvars.ContextVar[threading.Event | None] = contextvars.Context
 async def run(work: Callable[[*_Arguments], _Result], *arguments: *_Arguments, size: int) -> _Result:
     """Return `work(*arguments)`, called in a thread with the caller's context variables.
 
-    `size` is about how many bytes the work reads or makes, whichever is more. A cancellation drops a job that
-    has not started. It stops a running one at its next `checkpoint` and waits for that, so no job outlives
-    the memory that its request has reserved.
+    `size` is about how many bytes the work reads or makes, whichever is more. If the caller is cancelled, a
+    job that has not started is dropped. A running job stops at its next `checkpoint`, and this function waits
+    until it has stopped. So no job outlives the memory that its request has reserved.
     """
     cancelled = threading.Event()
     context = contextvars.copy_context()

@@ -23,16 +23,17 @@ class Mark(msgspec.Struct, array_like=True, frozen=True):
     after: "Mark | None" = None
     """The `mark` of the last input chunk that the engine will not need again."""
     chunks: int = 0
-    """How many chunks without a mark have followed. The stream's reader counts them."""
+    """How many chunks without a mark have followed this position. The stream's reader counts them."""
     digest: int = 0
-    """The checksum of those chunks."""
+    """The checksum of the chunks that `chunks` counts."""
 
 
 @dataclass(frozen=True, slots=True)
 class Chunk:
     """One piece of a request's stream.
 
-    A sender may give torch tensors, on any device. They arrive as read-only arrays: see `tensors.to_torch`.
+    A sender may give torch tensors, on any device. The receiver gets them as read-only NumPy arrays, which
+    `tensors.to_torch` converts back.
     """
 
     text: str = ""

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 @dataclass
 class _Request:
     id: str
-    open: bool = True
+    is_open: bool = True
 
 
-_serving: ContextVar[_Request | None] = ContextVar("request", default=None)
+_current: ContextVar[_Request | None] = ContextVar("request", default=None)
 
 
 def get_id() -> str:
     """Return the id of the request that this task serves, or "" outside a request."""
-    request = _serving.get()
+    request = _current.get()
     return request.id if request else ""
 
 
@@ -26,17 +26,17 @@ def get_open_id() -> str:
 
     A task that a request starts may outlive it, as the reader of a connection does.
     """
-    request = _serving.get()
-    return request.id if request and request.open else ""
+    request = _current.get()
+    return request.id if request and request.is_open else ""
 
 
 @contextlib.contextmanager
 def serving(request_id: str) -> Iterator[None]:
     """Make this the current request in the block, and in the tasks that the block starts."""
     request = _Request(request_id)
-    token = _serving.set(request)
+    token = _current.set(request)
     try:
         yield
     finally:
-        request.open = False
-        _serving.reset(token)
+        request.is_open = False
+        _current.reset(token)

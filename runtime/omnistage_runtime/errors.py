@@ -21,14 +21,17 @@ class RequestError(Exception):
 
 
 class UnavailableError(RequestError):
-    """A stage is missing or went away, so the same request may succeed on another replica."""
+    """A stage is missing or has disconnected, so the same request may succeed on another replica."""
 
     def __init__(self, message: str) -> None:
         super().__init__(message, 503, code="stage_unavailable")
 
 
 class BusyError(RequestError):
-    """This replica cannot take one more request without harming those that it has. Another may."""
+    """This replica cannot take one more request without harming its running requests.
+
+    Another replica may have capacity.
+    """
 
     def __init__(self, message: str, retry_after: float) -> None:
         super().__init__(message, 429, code="overloaded", retry_after=retry_after)
@@ -39,7 +42,7 @@ class StartError(Exception):
 
 
 class ModelUnavailableError(StartError):
-    """The model is not on the hub, in the cache or in the volume, or may not be read."""
+    """The model is not on the hub, in the cache or in the volume, or access to it is denied."""
 
 
 def first_error(error: BaseException) -> BaseException:

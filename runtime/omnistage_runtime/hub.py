@@ -16,11 +16,12 @@ from huggingface_hub import constants, errors
 
 from omnistage_runtime.errors import ModelUnavailableError
 
-_REPORT_SECONDS = 2.0
-# Some network file systems grant every lock, so a partial file must also have been idle for this long.
+_REPORT_INTERVAL_SECONDS = 2.0
+# A partial file is deleted only after it has been unchanged for this long. Its lock alone does not show that
+# the download has ended, because some network file systems grant every lock.
 _IDLE_SECONDS = 60
 
-# The first that matches wins, so subclasses come before their bases.
+# The first class that matches an error is used, so subclasses come before their bases.
 _CAUSES: dict[type[Exception], str] = {
     errors.GatedRepoError: "is gated; accept its terms on the hub, and set spec.hubTokenSecret",
     errors.RepositoryNotFoundError: "is not on the hub or is private; check its name and spec.hubTokenSecret",
@@ -30,13 +31,14 @@ _CAUSES: dict[type[Exception], str] = {
 
 
 def is_offline() -> bool:
+    """Return whether HF_HUB_OFFLINE is set, so that only the cache may be used."""
     return constants.HF_HUB_OFFLINE
 
 
 def list_files(model: str, revision: str) -> list[str]:
-    """Return the revision's files, downloaded or not.
+    """Return the paths of the revision's files, whether or not they have been downloaded.
 
-    The list is empty if the hub is turned off and an older client filled the cache.
+    The list is empty in offline mode, if an older version of the hub's client filled the cache.
     """
     download(model, revision, [], report=lambda _: None)
     try:
@@ -55,18 +57,19 @@ def download(model: str, revision: str, patterns: list[str], report: Callable[[s
         )
     except Exception as error:
         raise ModelUnavailableError(f"The model {model} (revision {revision}) {_cause(error)}.") from error
-    # The files of a container that was killed just before this one started were too recent the first time.
+    # Clean up again. If the previous container was killed just before this one started, its partial files
+    # were still too recent to delete before the download.
     _remove_partial_files(model)
     return Path(folder)
 
 
 def _remove_partial_files(model: str) -> None:
-    """Delete what killed downloads left. The hub's client never resumes such a file, and never removes it."""
+    """Delete the partial files of killed downloads. The hub's client never resumes or removes such a file."""
     cache = Path(constants.HF_HUB_CACHE)
     repository = f"models--{model.replace('/', '--')}"
     for partial in (cache / repository / "blobs").glob("*.incomplete"):
         etag = partial.name.partition(".")[0]
-        # A download in progress holds this lock, and it cannot be taken in a read-only cache.
+        # Skip the file if its lock cannot be taken: a download holds the lock, or the cache is read-only.
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
             lock = cache / ".locks" / repository / f"{etag}.lock"
             if lock.exists():
@@ -109,7 +112,7 @@ def _progress_bar(report: Callable[[str], None]) -> Any:
         def display(self, *_: Any, **__: Any) -> None:
             nonlocal reported_at
             has_megabytes = self.unit == "B" and min(self.n, self.total or 0) >= 1e6
-            if has_megabytes and time.monotonic() - reported_at > _REPORT_SECONDS:
+            if has_megabytes and time.monotonic() - reported_at > _REPORT_INTERVAL_SECONDS:
                 reported_at = time.monotonic()
                 report(f"{self.n / 1e6:,.0f} of {self.total / 1e6:,.0f} MB")
 

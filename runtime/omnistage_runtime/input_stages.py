@@ -10,7 +10,8 @@ _on_release: ContextVar[Callable[[], object]] = ContextVar("on_release", default
 def release() -> None:
     """Let the current request outlive its upstream stages.
 
-    If one fails after this call, the engine's input raises RequestError, and the request is not aborted.
+    If an upstream stage fails after this call, reading the engine's input raises RequestError, and the
+    request is not aborted.
     """
     _on_release.get()()
 

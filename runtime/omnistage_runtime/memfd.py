@@ -1,7 +1,7 @@
-"""Linux's anonymous files, which the kernel frees with their last holder.
+"""Linux's anonymous files, which the kernel frees once no process has them open or mapped.
 
 Builds of Python that target an old C library, such as conda-forge's, have neither `os.memfd_create` nor the
-names of the seals. So this calls the C library that the process runs with.
+constants for seals. So this module directly calls the C library that the process runs with.
 """
 
 import ctypes
@@ -28,5 +28,5 @@ def create(name: str) -> int:
 
 
 def forbid_shrinking(descriptor: int) -> None:
-    """Seal the file, so that none of its holders can make it shorter."""
+    """Seal the file, so that no process can make it shorter."""
     fcntl.fcntl(descriptor, _F_ADD_SEALS, _F_SEAL_SHRINK | _F_SEAL_SEAL)

@@ -32,4 +32,4 @@ class ModelNames(NamedTuple):
             f"The model {name[:512]!r} is not served here; use {self.served!r}. "
             "To accept other names, list them in the manifest's spec.gateway.modelAliases."
         )
-        return RequestError(message, 404, "model", "model_not_found")
+        return RequestError(message, 404, param="model", code="model_not_found")

@@ -1,7 +1,7 @@
 """What an engine needs so that another replica can resume its requests.
 
-When a stage is lost, the gateway announces the whole request again, and tells each stage how far it had
-come. Whatever is produced a second time is checked against what was produced the first time.
+When a stage is lost, the gateway announces the whole request again, and tells each stage how much it had
+already produced. Any chunk that is produced a second time is checked against the first version.
 """
 
 import enum
@@ -31,15 +31,18 @@ class Way(enum.Enum):
     """The method by which an engine resumes a request."""
 
     REPEAT = "repeat"
-    """The same input gives the same chunks, and cheaply, so `generate` is run again."""
+    """`generate` is run again from the start. The same input must give the same chunks, at little cost."""
     CONTINUE = "continue"
     """The gateway keeps the text and meta of every chunk, and `take_up` continues after them."""
     SEEK = "seek"
-    """Chunks have a `mark`, and `take_up` continues from the last one that reached the client."""
+    """Chunks have a `mark`, and `take_up` continues from the last mark that reached the client."""
 
 
 class EmittedChunks:
-    """An engine's chunks so far, without tensors. They stay packed, since a long stream has very many."""
+    """The chunks that an engine has produced so far, without their tensors.
+
+    They are kept as encoded bytes, because a long stream has very many chunks.
+    """
 
     def __init__(self, packed: bytes = b"") -> None:
         self.packed = bytearray(packed)
@@ -61,7 +64,7 @@ class EmittedChunks:
 
 
 class Past(NamedTuple):
-    """How far a request had come on an earlier replica. `Engine.take_up` is given it."""
+    """The progress that a request made on an earlier replica. It is an argument of `Engine.take_up`."""
 
     said: EmittedChunks
     """The emitted chunks: those that the engine has already produced. It is set for CONTINUE."""
@@ -91,9 +94,10 @@ def seed() -> int:
 
 
 class StreamCursor:
-    """A reader's position in a stream: the sender's last mark, and a count and checksum of the chunks since.
+    """A reader's position in a stream: the sender's last mark, and a count and checksum of later chunks.
 
-    A sender resumes at that mark, or at the beginning if there is none, so those chunks arrive again.
+    A sender resumes at its last mark, or at the beginning if it sent no mark. So the chunks after that point
+    arrive a second time. The cursor recognizes them by their count, and verifies them by their checksum.
     """
 
     def __init__(self, stage: str, reached: Mark | None = None) -> None:
@@ -106,9 +110,10 @@ class StreamCursor:
 
     @property
     def position(self) -> Mark:
+        """The furthest position that this attempt or an earlier attempt has reached."""
         if self._chunks < self._reached.chunks:
             return self._reached
-        return Mark(self._last_mark.state, self._last_mark.after, self._chunks, self._digest)
+        return Mark(self._last_mark.state, self._last_mark.after, chunks=self._chunks, digest=self._digest)
 
     def advance(self, chunk: Chunk, mark: Mark | None) -> bool:
         """Move past a chunk, and return whether it is new. Raises MismatchError if repeated chunks differ."""

@@ -9,7 +9,10 @@ _Result = TypeVar("_Result")
 
 
 async def run_to_completion(work: Callable[..., _Result], *arguments: Any) -> _Result:
-    """Run `work` on a thread. A cancellation waits for it, so the caller frees nothing that it still uses."""
+    """Run `work` on a thread, and return its result.
+
+    A cancellation waits until `work` has ended, so that the caller frees nothing that the thread still uses.
+    """
     running = asyncio.get_running_loop().run_in_executor(None, work, *arguments)
     try:
         return await asyncio.shield(running)

@@ -1,14 +1,16 @@
 """Recognizes warm-up requests, which are also called synthetic requests.
 
-A warm-up request skips input validation, and never reaches a connector or a metric. Only its id marks it.
-The gateway makes the id of every client's request, and a stage rejects an announced id that looks like these.
+A warm-up request skips input validation, and never reaches a connector or a metric. It is recognized only by
+its id. A client cannot choose such an id: the gateway makes the id of every client's request, and a stage
+rejects an announcement whose id has the form of a warm-up id.
 """
 
 import re
 
 from omnistage_runtime.current_request import get_id
 
-# vLLM's own include _warmup_0, _v2_mixed_warmup_decode_, _sparse_mla_v2_warmup and _step5_dsa_warmup.
+# vLLM's own warm-up ids include _warmup_0, _v2_mixed_warmup_decode_, _sparse_mla_v2_warmup and
+# _step5_dsa_warmup.
 _SYNTHETIC = re.compile(r"_(?:[a-z0-9]+_)*warmup(?![a-zA-Z])")
 
 

@@ -29,10 +29,11 @@ from omnistage_runtime.connectors.tensor_transport import TensorTransport
 logger = logging.getLogger(__name__)
 
 HEARTBEAT_SECONDS = 1.0
-# The peer's silence is counted in our own heartbeats. However long our loop was blocked, that counts as one.
+# The peer's silence is counted in ticks of this end's heartbeat timer, and not by the clock. If this
+# process's event loop was blocked, the whole pause therefore counts as only one missed heartbeat.
 UNRESPONSIVE_HEARTBEATS = 3
 MAX_MISSED_HEARTBEATS = 10
-# While our loop is blocked, a thread sends the heartbeats, but only for this many intervals.
+# While the event loop is blocked, a thread sends the heartbeats, but only for this many intervals.
 MAX_BLOCKED_HEARTBEATS = 40
 
 _HEARTBEAT = frames.encode(control_messages.Heartbeat())
@@ -45,6 +46,7 @@ class SendWindow:
     cost: int = 0
     """The cost of the chunks that have been sent, and for which the peer has not returned credit."""
     changed: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set when the peer returns credit, or the connection closes."""
 
 
 class Connection:
@@ -54,14 +56,18 @@ class Connection:
         """`peer` names the other end in the log."""
         self.connector = transport.connector
         self.target = target
-        """The id of the stage that was dialled, or GATEWAY at the end that listened."""
+        """The id of the stage that this end dialled.
+
+        At the end that accepted the connection, it is GATEWAY.
+        """
         self.send_windows: dict[messages.AttemptId, SendWindow] = {}
         self._io = io
         self._transport = transport
         self._peer = peer
         self._loop = asyncio.get_running_loop()
         self._payload_ids = itertools.count()
-        # For each stream, the tasks that send its payloads and the frames that wait behind them, in order.
+        # For each stream, the tasks that are sending its frames, in order. A frame needs a task if it has a
+        # payload, or if an earlier frame of the stream is still being sent.
         self._transfers: dict[messages.AttemptId, list[asyncio.Task[None]]] = {}
         self._received: collections.deque[frames.Frame] = collections.deque()
         self._receive_waiter = self._loop.create_future()
@@ -92,7 +98,11 @@ class Connection:
     def send_packed(
         self, message: messages.Data | messages.End, packed: packing.PackedTensors
     ) -> asyncio.Task[None] | None:
-        """Queue a stream's next frame. If a task is returned, it uses `packed` until it ends."""
+        """Queue a stream's next frame.
+
+        Return None if the frame needs no task. Otherwise return the task that sends it. `packed` must not
+        change until that task has ended.
+        """
         payload_id = next(self._payload_ids) if packed.size > frames.INLINE_BYTES else None
         header = frames.encode(message, packed.layouts, payload_id)
         if payload_id is None and message.attempt_id not in self._transfers:
@@ -152,6 +162,7 @@ class Connection:
         packed: packing.PackedTensors,
         payload_id: int | None,
     ) -> None:
+        """Send a frame after the stream's previous frame. `previous` holds that frame's task, or is empty."""
         if previous:
             await asyncio.wait(previous)
         if payload_id is None:
@@ -172,7 +183,10 @@ class Connection:
             )
 
     def _parse(self) -> Iterator[memoryview]:
-        """The parser, which yields the buffer for the next bytes, and resumes when that is full."""
+        """Parse the incoming frames.
+
+        This generator yields each buffer to fill, and is resumed when it is full.
+        """
         prefix = memoryview(bytearray(frames.PREFIX_BYTES))
         while True:
             yield prefix
@@ -214,6 +228,7 @@ class Connection:
             self._receive_waiter.set_result(None)
 
     def _heartbeat(self) -> None:
+        """Send a heartbeat and schedule the next, or close the connection if the peer stays silent."""
         self._heartbeat_at = time.monotonic()
         self._missed_heartbeats = 0 if self._io.has_received else self._missed_heartbeats + 1
         if self._missed_heartbeats >= MAX_MISSED_HEARTBEATS:
@@ -226,14 +241,19 @@ class Connection:
         self._heartbeat_timer = self._loop.call_later(HEARTBEAT_SECONDS, self._heartbeat)
 
     def _heartbeat_if_loop_is_blocked(self) -> None:
-        """Runs on the heartbeat thread, so that the peer does not take a busy process for a frozen one."""
+        """Send a heartbeat if the event loop's own is overdue.
+
+        This runs on the heartbeat thread, so that the peer does not mistake a busy process for a frozen
+        process.
+        """
         intervals = (time.monotonic() - self._heartbeat_at) / HEARTBEAT_SECONDS
         if 1.5 < intervals < MAX_BLOCKED_HEARTBEATS:
             self._io.write_from_thread(_HEARTBEAT)
 
     def _on_lost(self, error: Exception | None) -> None:
-        # A peer that closes with a heartbeat unread resets the connection, which is not a fault.
+        # If a peer closes its socket before it has read a heartbeat, the kernel resets the connection. That
+        # is not a fault.
         if error and not isinstance(error, ConnectionResetError):
-            bug = None if isinstance(error, OSError | ValueError) else error
-            logger.warning("Lost the connection to %s: %s", self._peer, str(error), exc_info=bug)
+            unexpected_error = None if isinstance(error, OSError | ValueError) else error
+            logger.warning("Lost the connection to %s: %s", self._peer, str(error), exc_info=unexpected_error)
         self.close(linger=False)

@@ -1,6 +1,6 @@
 """The messages that the two ends of a connection exchange about the connection. Requests never see them.
 
-A payload is the tensors of one large chunk. It travels ahead of the chunk's header, which names it by its id.
+A payload is the tensors of one large chunk. It is sent before the chunk's header, which has its id.
 The tags and the order of the fields are part of the wire format.
 """
 

@@ -29,10 +29,11 @@ logger = logging.getLogger(__name__)
 
 _TransportFactory: TypeAlias = Callable[[SocketIO], TensorTransport]
 
-# The kernel still accepts connections for a frozen peer, and a request may be waiting for this one.
+# The timeout of each step of a dial. It is short, because the kernel still accepts connections for a frozen
+# peer, and a request may be waiting for the connection.
 DIAL_SECONDS = 5
 _HANDSHAKE_SECONDS = 10
-# This includes the start of a transfer library, which happens on its first connection.
+# This timeout includes the time to start a transfer library, which starts with its first connection.
 _NEGOTIATION_SECONDS = 60
 _HAS_SHARED_MEMORY = sys.platform == "linux"
 
@@ -230,7 +231,7 @@ class _Acceptor:
                 raise ConnectionError("no edge into it has that connector with those settings")
             new_transport = await _transport_factory(connector, peer)
         except OSError as error:
-            peer.send(ConnectReply(f"stage {self.stage_id} cannot use {connector.name}: {error}"))
+            peer.send(ConnectReply(error=f"stage {self.stage_id} cannot use {connector.name}: {error}"))
             raise
         peer.send(ConnectReply())
         self.accept(_connection(peer, new_transport, f"a peer in {origin}", GATEWAY))

@@ -1,8 +1,8 @@
 """Mutual authentication: two peers prove that they belong to the same pipeline and revision.
 
 Each side signs both sides' nonces with the pipeline token, which is never sent. The signature also covers the
-listening stage's id, because a pod's address may have passed to another stage. Everything here has a fixed
-size, so an unauthenticated peer never reaches the frame parser.
+listening stage's id, because another stage's pod may have been given the same address. Every message here has
+a fixed size, so an unauthenticated peer never reaches the frame parser.
 """
 
 import hmac

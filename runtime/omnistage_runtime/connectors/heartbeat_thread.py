@@ -31,6 +31,9 @@ def _run() -> None:
 
 
 def _run_callbacks() -> None:
-    """This is not part of `_run`, whose loop variable would keep the last connection alive."""
+    """Call each callback once.
+
+    If this loop were inside `_run`, its variable would keep the last connection alive.
+    """
     for callback in _callbacks.copy():
         callback()

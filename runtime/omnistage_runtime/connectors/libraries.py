@@ -52,7 +52,10 @@ def check(connector: wiring.EdgeConnector) -> None:
 def prepare(
     connector: wiring.EdgeConnector, host: str
 ) -> tuple[staging.TransferLibrary, staging.StagingArea]:
-    """Return the library on this process's address `host`, and a staging area for a connection. It blocks."""
+    """Return the connector's library, and a staging area for one connection.
+
+    The first call starts the library on `host`, which is this process's address. This function blocks.
+    """
     with _start_lock:
         library = _start(str(connector.name), host, json.dumps(connector.settings, sort_keys=True))
         return library, library.area()

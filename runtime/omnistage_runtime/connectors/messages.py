@@ -1,8 +1,9 @@
 """The messages that peers exchange about a request.
 
 The gateway sends `Announce` to every stage that the request needs. Once all have `Accepted`, it sends the
-input to the first stage. So no chunk can overtake its announcement, and a message about an unknown request is
-only late. Each stage then ends its part exactly once: with `End`, with `Failed`, or because of `Abort`.
+input to the first stage. So no chunk can arrive before its announcement, and a message about an unknown
+request must belong to a request that has already ended. Each stage ends its part exactly once: with `End`,
+with `Failed`, or because of `Abort`.
 
 The tags and the order of the fields are part of the wire format. A peer ignores unknown fields at the end of
 a message, so a field with a default may be added there.
@@ -17,12 +18,16 @@ from omnistage_runtime.chunks import Mark
 from omnistage_runtime.resuming import Way
 
 GATEWAY = -1
-"""The gateway's id, where a message expects a stage's."""
+"""The id that stands for the gateway wherever a message has a stage id."""
 VIDEO_ID_PREFIX = "video_"
 """The start of a video job's request id."""
 
 Dependencies: TypeAlias = dict[int, int]
-"""For each earlier stage that the gateway journals, a number of its chunks in this attempt."""
+"""The chunks from which a later chunk may have been computed.
+
+It maps a stage's id to the number of chunks that the stage had sent in this attempt. It has only the stages
+whose chunks the gateway records in its journal.
+"""
 
 
 class Address(NamedTuple):
@@ -37,7 +42,7 @@ class AttemptId(NamedTuple):
 
     request: str
     attempt: int
-    """Rises when the request moves to other replicas. Messages of an earlier attempt are then ignored."""
+    """Increases when the request moves to other replicas. Messages of earlier attempts are then ignored."""
 
 
 class _Message(msgspec.Struct, tag=True, array_like=True, frozen=True):
@@ -52,18 +57,18 @@ class Announce(_Message, tag="Announce", frozen=True):
     input_sources: list[int]
     """Who sends the input: earlier stages, or GATEWAY."""
     targets: dict[int, Address]
-    """The replica of each stage that the request goes on to."""
+    """For each downstream stage, the address of the replica that serves this request."""
     emit: bool
-    """Whether the gateway wants this stage's output."""
+    """Whether the stage is to send its output to the gateway, for the client."""
     trace: dict[str, str] = {}
     resumable: bool = False
     """Whether the gateway keeps a journal, from which another attempt could resume the request."""
     admitted: bool = False
-    """Whether an earlier attempt was accepted and then lost a stage."""
+    """Whether every stage accepted an earlier attempt. If so, no stage may reject this attempt as busy."""
     mark: Mark | None = None
-    """Where the engine starts. With `emitted`, it is how much of its input the stage had read."""
+    """For SEEK, the position from which the engine resumes. For CONTINUE, how much input it had read."""
     emitted: bytes = b""
-    """The stage's chunks so far, as `resuming.EmittedChunks` packs them."""
+    """For CONTINUE, the chunks that the stage produced in earlier attempts, packed by `EmittedChunks`."""
 
 
 class Accepted(_Message, tag="Accepted", frozen=True):
@@ -72,7 +77,7 @@ class Accepted(_Message, tag="Accepted", frozen=True):
     attempt_id: AttemptId
     sender: int
     way: Way | None = None
-    """How the stage could resume this request. If it could not, the next field says why."""
+    """How the stage can resume this request. If it is None, `not_resumable_reason` says why it cannot."""
     not_resumable_reason: str = ""
 
 
@@ -86,7 +91,7 @@ class Data(_Message, tag="Data", frozen=True):
     meta: Json
     mark: Mark | None = None
     dependencies: Dependencies = {}
-    """The chunks of earlier stages from which it may have been computed."""
+    """The chunks of earlier stages from which this chunk may have been computed."""
 
 
 class End(_Message, tag="End", frozen=True):
@@ -96,11 +101,14 @@ class End(_Message, tag="End", frozen=True):
     sender: int
     total: int
     report: Json = {}
-    """To the gateway: what the stage spent on the request."""
+    """In a stream to the gateway, the request's times and token counts in this stage."""
 
 
 class Failed(_Message, tag="Failed", frozen=True):
-    """The sender's part of the request has ended in this error."""
+    """Says that the sender's part of the request has ended in an error.
+
+    The gateway also sends it to a stage, to end that stage's input with the error of an upstream stage.
+    """
 
     attempt_id: AttemptId
     message: str
@@ -113,7 +121,10 @@ class Failed(_Message, tag="Failed", frozen=True):
 
 
 class Released(_Message, tag="Released", frozen=True):
-    """The sender can finish without its upstream stages. If one of them fails, it is sent that `Failed`."""
+    """To the gateway: the sender can finish the request without its upstream stages.
+
+    If an upstream stage then fails, the gateway does not abort the sender, and sends it a `Failed` instead.
+    """
 
     attempt_id: AttemptId
     sender: int
@@ -126,14 +137,14 @@ class Abort(_Message, tag="Abort", frozen=True):
 
 
 class Credit(_Message, tag="Credit", frozen=True):
-    """Returns the cost of chunks that have been read, so that their sender may go on."""
+    """Returns the cost of chunks that have been read, so that their sender may send more."""
 
     attempt_id: AttemptId
     cost: int
 
 
 class Draining(_Message, tag="Draining", frozen=True):
-    """The stage is stopping: it finishes what it has, and should be given nothing new."""
+    """Says that the stage is stopping. It finishes its open requests, and should get no new ones."""
 
 
 class GetStageInfo(_Message, tag="Inquiry", frozen=True):
@@ -148,6 +159,7 @@ class StageInfo(_Message, tag="Profile", frozen=True):
     reserved: bool = True
     """Unused. Fields are sent by position, and the peers of release 0.1.0 expect one here."""
     edits: bool = True
+    """Whether the stage's engine takes input images, which image edits need."""
 
 
 class CreateVideo(_Message, tag="MakeVideo", frozen=True):
@@ -155,7 +167,7 @@ class CreateVideo(_Message, tag="MakeVideo", frozen=True):
 
     attempt_id: AttemptId
     video: Json
-    """The job's object, as far as the request decides it."""
+    """The fields of the job's API object that the request determines."""
     params: Json
     route: dict[int, Address]
     file_stages: list[int]
@@ -176,7 +188,7 @@ class ListVideos(_Message, tag="ListVideos", frozen=True):
 
 
 class VideoAction(_Message, tag="AskVideo", frozen=True):
-    """Asks the owner of a video job about it, or to delete it."""
+    """Asks the stage that owns a video job for the job's status, video or thumbnail, or to delete the job."""
 
     attempt_id: AttemptId
     id: str

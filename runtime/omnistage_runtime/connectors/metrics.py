@@ -1,4 +1,7 @@
-"""The connectors' Prometheus metrics. With no request in flight, only idle segments are above zero."""
+"""The connectors' Prometheus metrics.
+
+With no request in flight, every gauge is zero, except for idle segments.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -21,7 +21,7 @@ class MooncakeLibrary(staging.TransferLibrary):
         _configure(host, protocol)
         name = f"[{host}]" if ":" in host else host
         self._engine = engine.TransferEngine()
-        # It listens on every address, whichever it is given.
+        # The transfer engine listens on every address, even though it is given only one.
         with network_interfaces.binding_new_listeners(network_interfaces.interface_of(host)):
             status = self._engine.initialize(name, "P2PHANDSHAKE", protocol, settings.get("device_name", ""))
         _check(status, "start")
@@ -43,7 +43,7 @@ def _configure(host: str, protocol: str) -> None:
     os.environ.setdefault("MC_LOG_LEVEL", "WARNING")
     if ":" in host:
         os.environ["MC_USE_IPV6"] = "1"
-    # Otherwise it uses whatever RDMA devices it finds.
+    # Unless TCP is forced, the transfer engine uses any RDMA device that it finds.
     if protocol == "tcp":
         os.environ["MC_FORCE_TCP"] = "1"
     else:

@@ -1,4 +1,4 @@
-"""Opens a socket, and carries what is exchanged before any frame: the handshake, then the connector."""
+"""Opens a socket, and carries what precedes all frames: the handshake and the choice of a connector."""
 
 import asyncio
 import contextlib
@@ -77,6 +77,7 @@ def encode(message: ConnectRequest | ConnectReply) -> bytes:
 
 @contextlib.contextmanager
 def closed_on_failure(sock: socket.socket) -> Iterator[socket.socket]:
+    """Close the socket if the block raises."""
     try:
         yield sock
     except BaseException:
@@ -90,7 +91,7 @@ async def connect(address: Address | str) -> HandshakeSocket:
     with closed_on_failure(socket.socket(family)) as sock:
         peer = HandshakeSocket(sock)
         if isinstance(address, str):
-            # This returns at once, and uvloop cannot take an abstract name.
+            # uvloop cannot connect to an abstract name. A Unix socket connects at once, so no wait is needed.
             sock.connect(f"\0{address}")
         else:
             await asyncio.get_running_loop().sock_connect(sock, tuple(address))

@@ -29,7 +29,7 @@ def has_rdma() -> bool:
 
 @contextlib.contextmanager
 def binding_new_listeners(interface: str) -> Iterator[None]:
-    """Bind to `interface` the sockets that start to listen on every address during the block."""
+    """Restrict to `interface` each socket that begins to listen on all addresses during the block."""
     before = {listener.getsockname() for listener in _wildcard_listeners()}
     yield
     for listener in _wildcard_listeners():
@@ -38,6 +38,7 @@ def binding_new_listeners(interface: str) -> Iterator[None]:
 
 
 def _wildcard_listeners() -> Iterator[socket.socket]:
+    """Yield this process's sockets that listen on all addresses."""
     for entry in list(Path("/proc/self/fd").iterdir()):
         try:
             if not entry.is_socket():

@@ -1,6 +1,6 @@
 """The transfer library of `NixlConnector`.
 
-This uses NIXL's bindings, since its Python wrapper makes the progress thread spin on a whole core.
+This uses NIXL's low-level bindings, because its Python wrapper makes the progress thread use a whole core.
 """
 
 import contextlib
@@ -47,11 +47,13 @@ class NixlLibrary(staging.TransferLibrary):
             return bytes(self._agent.getLocalPartialMD(region, True, self._backends))
 
     def read(self, metadata: bytes, source: int, target: int, length: int, stop: threading.Event) -> None:
-        ours = bindings.nixlXferDList(bindings.DRAM_SEG, [(target, length, 0)])
-        theirs = bindings.nixlXferDList(bindings.DRAM_SEG, [(source, length, 0)])
+        local_memory = bindings.nixlXferDList(bindings.DRAM_SEG, [(target, length, 0)])
+        remote_memory = bindings.nixlXferDList(bindings.DRAM_SEG, [(source, length, 0)])
         with _translate_errors("read"):
             peer = self._agent.loadRemoteMD(metadata)
-            request = self._agent.createXferReq(bindings.NIXL_READ, ours, theirs, peer, b"", self._backends)
+            request = self._agent.createXferReq(
+                bindings.NIXL_READ, local_memory, remote_memory, peer, b"", self._backends
+            )
             try:
                 self._run_transfer(request, stop)
             finally:
@@ -81,7 +83,7 @@ def _configure(host: str, settings: Json) -> None:
 
 @contextlib.contextmanager
 def _translate_errors(action: str) -> Iterator[None]:
-    """Turn any exception into a ConnectionError. NIXL's exceptions have no base class of their own."""
+    """Turn any exception into a ConnectionError. NIXL's exceptions have no common base class to catch."""
     try:
         yield
     except Exception as error:

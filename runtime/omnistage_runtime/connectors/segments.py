@@ -1,4 +1,7 @@
-"""Pools of memory for payloads. Segments are reused, because a page fault costs more than filling a page."""
+"""Pools of memory for payloads.
+
+Segments are reused, because faulting in a new page costs more than filling it.
+"""
 
 import asyncio
 import contextlib
@@ -18,7 +21,7 @@ from omnistage_runtime import memfd
 from omnistage_runtime.connectors import metrics
 
 MAX_IDLE_HEARTBEATS = 10
-# Linux has it from 5.14, and Python has no name for it.
+# This madvise flag exists since Linux 5.14. Python's mmap module has no constant for it.
 _MADV_POPULATE_WRITE = 23
 
 Memory: TypeAlias = Literal["private", "shared"]
@@ -38,7 +41,10 @@ class MemorySegment:
     allocated_bytes: int = 0
 
     def allocate_pages(self, size: int) -> None:
-        """Allocate the first `size` bytes, or raise OSError. Touching a missing page causes SIGBUS."""
+        """Allocate the pages of the first `size` bytes, or raise OSError.
+
+        Without this, writing to a page that the kernel cannot allocate would kill the process with SIGBUS.
+        """
         if size <= self.allocated_bytes:
             return
         start = self.allocated_bytes - self.allocated_bytes % mmap.PAGESIZE
@@ -55,7 +61,7 @@ class MemorySegment:
             self.descriptor = None
 
 
-# The gauges count what really exists, so they cannot drift from it.
+# The gauges are computed from the segments that still exist, so they cannot become wrong over time.
 _existing: weakref.WeakSet[MemorySegment] = weakref.WeakSet()
 
 
@@ -112,7 +118,10 @@ class SegmentPool:
 
 
 def lease(mapping: mmap.mmap, size: int, on_release: Callable[[], object]) -> NDArray[np.uint8]:
-    """Return the start of `mapping` as an array. The loop calls `on_release` when its last view is gone."""
+    """Return the first `size` bytes of `mapping` as an array.
+
+    The event loop calls `on_release` once the array and all views of it have been garbage collected.
+    """
     loop = asyncio.get_running_loop()
 
     def collected() -> None:
@@ -133,11 +142,14 @@ def map_private(size: int) -> mmap.mmap:
 
 
 def _map_shared(size: int) -> tuple[mmap.mmap, int]:
-    """Return a mapping and its descriptor. It has no name, so the kernel frees it with its last holder."""
+    """Return a shared mapping and its descriptor.
+
+    The file has no name, so the kernel frees it once no process has it open or mapped.
+    """
     descriptor = memfd.create("omnistage")
     try:
         os.ftruncate(descriptor, size)
-        # A file that shrank under its reader would kill it with SIGBUS.
+        # If the file shrank, a process that was reading it would be killed with SIGBUS.
         memfd.forbid_shrinking(descriptor)
         return mmap.mmap(descriptor, size), descriptor
     except OSError:

@@ -13,14 +13,15 @@ from omnistage_api.contract import native_connectors
 from omnistage_runtime.connectors import control_messages, frames, packing, segments, tensor_transport
 from omnistage_runtime.connectors.socket_io import SocketIO
 
-# A mapping costs a file descriptor at each end, so a receiver that keeps more payloads than this gets copies.
+# The most segments that a receiver borrows at once, because each costs a file descriptor at both ends. Any
+# further payload is copied, and its segment is returned at once.
 MAX_BORROWED = 64
 
 
 class SharedMemoryTransport(tensor_transport.TensorTransport):
     """Copies a payload into a shared memory segment, and lends the segment to the receiver.
 
-    The receiver's tensors are views of the segment, which is returned when the last of them is dropped.
+    The receiver's tensors are views of the segment. The segment is returned when the last view is freed.
     """
 
     connector = native_connectors.SHARED_MEMORY

@@ -32,7 +32,7 @@ class SocketIO:
         self._fd = sock.fileno()
         self._loop = asyncio.get_running_loop()
         self._receive = self._receive_with_descriptors if sock.family == socket.AF_UNIX else sock.recv_into
-        # Small buffers are filled from this one, so that one system call can read many frames.
+        # Small reads go into this buffer and are then copied, so that one system call can read many frames.
         self._scratch = memoryview(bytearray(_SCRATCH_BYTES))
         self._backlog: collections.deque[Bytes] = collections.deque()
         self._unsent_descriptor: int | None = None
@@ -45,11 +45,14 @@ class SocketIO:
         self.descriptors: collections.deque[int] = collections.deque()
         """The received file descriptors, in order. Each arrives no later than the bytes sent with it."""
         self.has_received = False
-        """Set whenever bytes arrive. The owner resets it."""
+        """Becomes True whenever bytes arrive. `Connection` resets it at each heartbeat."""
         self.closed = False
 
     def start(self, buffers: Iterator[memoryview], on_lost: Callable[[Exception | None], None]) -> None:
-        """Fill each of `buffers` in turn, until the peer closes or something raises. Then call `on_lost`."""
+        """Read into each of `buffers` in turn, until the peer closes or an error occurs.
+
+        Then call `on_lost`.
+        """
         self._buffers = buffers
         self._unfilled = next(buffers)
         self._on_lost = on_lost
@@ -79,8 +82,8 @@ class SocketIO:
                 self._flush()
 
     def write_from_thread(self, frame: bytes) -> None:
-        """Send the peer some bytes, from any thread: more of the backlog, or `frame` if there is none."""
-        # The loop finds a socket's error by itself. A loop that has closed raises RuntimeError.
+        """Write from any thread: the next part of the backlog, or `frame` if the backlog is empty."""
+        # The event loop detects a socket error by itself. If the loop has closed, it raises RuntimeError.
         with self._write_lock, contextlib.suppress(OSError, RuntimeError):
             if not self.closed:
                 self._loop.call_soon_threadsafe(self._flush)
@@ -95,7 +98,10 @@ class SocketIO:
             await self._flushed.wait()
 
     def shut_down(self) -> None:
-        """End the connection as if the peer had. What has arrived is read before `on_lost` is called."""
+        """End the connection as if the peer had closed it.
+
+        Bytes that have arrived are read before `on_lost`.
+        """
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
         # uvloop stops watching a socket once it is reset, so the rest is read without waiting for an event.

@@ -1,7 +1,8 @@
 """The transport for transfer libraries: NIXL and Mooncake.
 
 A library can reach only memory that is registered with it, and RDMA pins that memory. So each connection has
-one small staging area of fixed size. The library's ports do not authenticate peers, and expose nothing else.
+one small staging area of fixed size. The library's ports do not authenticate peers, but they expose only the
+staging areas.
 """
 
 import abc
@@ -67,7 +68,10 @@ class TransferLibrary(abc.ABC):
 
     @abc.abstractmethod
     def read(self, metadata: bytes, source: int, target: int, length: int, stop: threading.Event) -> None:
-        """Copy from the peer's address `source` to our `target`. It may give up once `stop` is set."""
+        """Copy `length` bytes from the peer's address `source` to the local address `target`.
+
+        It may give up once `stop` is set.
+        """
 
 
 class StagingTransport(tensor_transport.TensorTransport):
@@ -132,7 +136,7 @@ class StagingTransport(tensor_transport.TensorTransport):
                 raise ConnectionError("an earlier read failed or was stopped")
             source = peer.address + slot * SLOT_BYTES
             target = self._area.address + _RECEIVE_OFFSET
-            # It stays set if the read raises.
+            # The flag is set before the read, so that it stays set if the read raises.
             self._read_failed = True
             self._library.read(peer.metadata, source, target, len(buffer), self._stop)
             self._read_failed = False

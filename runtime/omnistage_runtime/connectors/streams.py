@@ -21,13 +21,16 @@ from omnistage_runtime.errors import RequestError, UnavailableError
 WINDOW = 256 << 10
 """The size of a credit window, in bytes."""
 STALL_SECONDS = 120.0
-"""How long a client may read nothing. A stage that reads nothing is bounded by its own `stallSeconds`."""
+"""How long a stream to the gateway may wait for a client that reads nothing.
+
+A stream to another stage has no such timeout, because that stage's `stallSeconds` limits the wait.
+"""
 
 _STREAM_MESSAGES = messages.Data, messages.End
 _CHUNK_OVERHEAD = 256
 # The memory that a receiver needs for one token's logprobs, with twenty alternatives.
 _LOGPROBS_BYTES = 6 << 10
-# A slow receiver returns credit at least this often, so that it is not taken for a stalled one.
+# A slow receiver returns credit at least this often, so that its sender does not consider it stalled.
 _CREDIT_SECONDS = 1.0
 
 
@@ -41,9 +44,9 @@ class ConnectionLostError(UnavailableError):
 
 
 def cost(chunk: Chunk) -> int:
-    """Return how much of a credit window the chunk uses.
+    """Return how much of a credit window the chunk uses, which is at most the whole window.
 
-    That is at most a whole window. The sender of a larger chunk waits until it has been transferred.
+    The sender of a chunk that is larger than the window waits until the chunk has been transferred.
     """
     size = _CHUNK_OVERHEAD + len(chunk.text)
     for tensor in chunk.tensors.values():
@@ -66,9 +69,9 @@ class StreamSender:
         self._sent = 0
         self._counters = metrics.edge(sender, connection.target, connection.connector)
         self.blocked = False
-        """Whether it is waiting for its receiver."""
+        """Whether this sender is waiting for its receiver."""
         self.marker: Callable[[Chunk], Mark | None] | None = None
-        """Returns the mark to send with a chunk."""
+        """If set, it is called with each chunk, and returns the mark to send with that chunk."""
         self.dependencies: messages.Dependencies = {}
         """Sent with each chunk. A request's receiver and all of its senders share one dictionary."""
         self.journaled = False
@@ -106,10 +109,16 @@ class StreamSender:
         self._counters.send_seconds += time.perf_counter() - started
 
     def end(self, report: Json | None = None) -> None:
-        self._require_open().send(messages.End(self._attempt_id, self._sender, self._sent, report or {}))
+        self._require_open().send(
+            messages.End(self._attempt_id, self._sender, total=self._sent, report=report or {})
+        )
 
     async def confirmed(self) -> None:
-        """Wait until the receiver has had a frame. Until then, it would not notice a lost connection."""
+        """Wait until the receiver confirms that a frame of this stream has arrived.
+
+        Before its first frame, the receiver does not know which connection carries the stream, and so would
+        not notice the loss of that connection.
+        """
         self.blocked = True
         await self._window.changed.wait()
         self.blocked = False
@@ -136,7 +145,13 @@ class StreamSender:
             raise RequestError("A chunk cannot be sent: its text and its meta's keys must be strings.", 500)
         mark = self.marker(chunk) if self.marker else None
         data = messages.Data(
-            self._attempt_id, self._sender, self._sent, chunk.text, chunk.meta, mark, self.dependencies
+            attempt_id=self._attempt_id,
+            sender=self._sender,
+            number=self._sent,
+            text=chunk.text,
+            meta=chunk.meta,
+            mark=mark,
+            dependencies=self.dependencies,
         )
         transfer = self._require_open().send_packed(data, packed)
         self._window.cost += chunk_cost
@@ -170,7 +185,10 @@ class StreamSender:
 
 
 def _is_well_typed(chunk: Chunk) -> bool:
-    """Return whether the peer can decode the chunk. If not, it would end every request on the connection."""
+    """Return whether the peer can decode the chunk.
+
+    A chunk that cannot be decoded would close the connection, and so end every request on it.
+    """
     if not isinstance(chunk.text, str) or not isinstance(chunk.meta, dict):
         return False
     return not chunk.meta or all(isinstance(key, str) for key in chunk.meta)
@@ -205,7 +223,7 @@ class StreamReceiver:
 
     @property
     def starved(self) -> bool:
-        """Whether its reader is waiting for a chunk."""
+        """Whether the caller of `chunks` is waiting for the next chunk."""
         return self._waiter is not None and not self._waiter.done()
 
     def deliver(self, connection: Connection, frame: Frame) -> None:
@@ -218,7 +236,7 @@ class StreamReceiver:
             source.connection = connection
             self.begun.set()
             # This is what `StreamSender.confirmed` waits for.
-            connection.send(messages.Credit(self._attempt_id, 0))
+            connection.send(messages.Credit(self._attempt_id, cost=0))
         number = message.number if isinstance(message, messages.Data) else message.total
         if number != source.received:
             problem = f"Stage {message.sender} sent chunk {number} where {source.received} was due."
@@ -242,7 +260,7 @@ class StreamReceiver:
         return not self._sources[sender].ended
 
     def connection_closed(self, connection: Connection) -> None:
-        """Fail if an unfinished stream was arriving on this connection."""
+        """End the stream with an error, if an unfinished stream was arriving on this connection."""
         for sender, source in self._sources.items():
             if source.connection is connection and not source.ended:
                 message = f"The connection from stage {sender} closed in mid-stream."
@@ -267,7 +285,8 @@ class StreamReceiver:
                 raise item
             self._return_credit(self._sources[item[0]], cost(item[1]))
             yield item
-            # Its tensors may keep a memory segment in use, which should not last until the next chunk.
+            # Drop the reference before waiting for the next chunk, because the tensors may keep a memory
+            # segment in use.
             del item
 
     def _add_chunk(self, sender: int, chunk: Chunk, dependencies: messages.Dependencies) -> None:

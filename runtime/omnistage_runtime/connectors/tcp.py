@@ -14,7 +14,8 @@ class TcpTransport(tensor_transport.TensorTransport):
 
     def __init__(self, io: SocketIO) -> None:
         super().__init__(io)
-        # Only one piece is queued at a time, so a small chunk waits only for that and the kernel's buffer.
+        # Only one piece is queued at a time, so a small chunk waits behind at most one piece and the kernel's
+        # send buffer.
         self._piece_lock = asyncio.Lock()
 
     async def _send_payload(self, payload_id: int, packed: packing.PackedTensors) -> None:

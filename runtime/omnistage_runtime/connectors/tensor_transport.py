@@ -1,6 +1,7 @@
-"""The base class of the transports, which carry the tensors of large chunks. Each connector has one.
+"""The base class of the transports, which carry the tensors of large chunks. Each connector has a transport.
 
-A payload is sent in pieces, so that other streams can send between them, and an abort need not wait for it.
+A payload is sent in pieces, so that other streams can send between the pieces, and so that an abort need not
+wait for the whole payload.
 """
 
 import abc

@@ -18,7 +18,7 @@ _MARGIN_SECONDS = 5
 
 
 def run(config: Path, revision: str, host: str, timeouts: Timeouts) -> int:
-    """Run the unit's stages until the pod is stopped or one of them dies. Returns the exit status."""
+    """Run the pod's stages until the pod is stopped or a stage dies. Return the container's exit status."""
     graph = wiring.Graph.model_validate_json((config / wiring.GRAPH_FILE).read_bytes())
     unit = wiring.UnitSettings.model_validate_json((config / wiring.UNIT_FILE).read_bytes())
     token_file = config / wiring.TOKEN_FILE
@@ -53,7 +53,9 @@ def run(config: Path, revision: str, host: str, timeouts: Timeouts) -> int:
 
     try:
         supervision.supervise(
-            main, timeouts.drain_seconds + _MARGIN_SECONDS, timeouts.video_drain_seconds + _MARGIN_SECONDS
+            main,
+            grace_seconds=timeouts.drain_seconds + _MARGIN_SECONDS,
+            signal_grace_seconds=timeouts.video_drain_seconds + _MARGIN_SECONDS,
         )
         if unready:
             message = f"{unready[0].stage.model_stage}: It was stopped before it was ready."

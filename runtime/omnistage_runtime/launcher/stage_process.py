@@ -13,7 +13,8 @@ from omnistage_runtime.process.children import ChildProcess, StageExitError
 from omnistage_runtime.process.output import OutputLog
 from omnistage_runtime.stage.control import StageAssignment, StageReport
 
-# The longest that a stage's event loop may be blocked. The kubelet's probe would take a minute.
+# A stage is killed if its event loop is blocked for this long. The kubelet's liveness probe would need a
+# minute to notice.
 FROZEN_SECONDS = 40
 # How long a stage that has failed, or has drained, may take to exit.
 EXIT_SECONDS = 5
@@ -44,7 +45,10 @@ class StageProcess:
         return await asyncio.shield(self._ready)
 
     async def run(self, grace_seconds: Callable[[], float]) -> NoReturn:
-        """Run the stage. Its exit, for any reason, is a StageExitError. Cancelling this stops it."""
+        """Run the stage, and raise StageExitError when it exits for any reason.
+
+        Cancel this to stop the stage.
+        """
         launcher_end, stage_end = socket.socketpair()
         with launcher_end:
             with stage_end:
@@ -119,7 +123,10 @@ class StageProcess:
 
 
 def environment(settings: wiring.StageSettings) -> dict[str, str]:
-    """Return the stage's environment. Its devices are positions among those that the launcher may use."""
+    """Return the stage's environment variables.
+
+    `settings.visible_devices` holds indexes into the list of devices that the launcher can see.
+    """
     env = children.DEFAULT_ENV | dict(os.environ) | settings.env
     if settings.visible_devices is not None:
         env |= devices.visibility_env(env, settings.platform, settings.visible_devices)

@@ -1,4 +1,4 @@
-"""Runs a set of stages as one: when a stage is lost, or a signal arrives, all of them stop."""
+"""Runs a set of stages together. When a stage exits or a signal arrives, all of the stages stop."""
 
 import asyncio
 import contextlib
@@ -12,14 +12,15 @@ from omnistage_runtime.process import children, init, tuning
 from omnistage_runtime.stage.control import StageReport
 
 PipelineUser = Callable[[str], Awaitable[None]]
-"""Uses a local pipeline, given its URL. The pipeline stops when this returns."""
+"""A function that uses a local pipeline, given its URL. The pipeline stops when the function returns."""
 
 
 class Supervisor:
     """Owns the tasks that run the stage processes. A failure in any of them stops the others."""
 
     def __init__(self, tasks: asyncio.TaskGroup, grace_seconds: Callable[[], float]) -> None:
-        self._tasks, self._grace_seconds = tasks, grace_seconds
+        self._tasks = tasks
+        self._grace_seconds = grace_seconds
 
     async def start(self, stage: StageProcess) -> StageReport:
         """Start a stage and wait until it is ready.
@@ -35,12 +36,15 @@ class Supervisor:
         await stage.run(self._grace_seconds)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
-        """Run `work` until the stages stop. If it raises, they do."""
+        """Run `work` in the background until the stages stop. If `work` raises, all stages are stopped."""
         self._tasks.create_task(work)
 
 
 async def serve_during(server: Coroutine[Any, Any, None], use: PipelineUser, url: str) -> None:
-    """Run `server` until `use` returns, and then stop as on a signal. Call it last in a supervised `main`."""
+    """Run `server` until `use` returns, and then stop the pipeline as a signal would.
+
+    It must be the last call in the `main` function that is given to `supervise`.
+    """
     main = asyncio.current_task()
     assert main is not None
     tuning.freeze_gc()
@@ -50,7 +54,8 @@ async def serve_during(server: Coroutine[Any, Any, None], use: PipelineUser, url
             await use(url)
         finally:
             serving.cancel()
-            # Awaiting the task itself passes a second signal on to it, which ends its drain.
+            # While this awaits the server's task, a second signal cancels that task too, which ends the
+            # server's drain.
             with contextlib.suppress(asyncio.CancelledError):
                 await serving
         main.cancel()
@@ -61,13 +66,15 @@ def supervise(
     grace_seconds: float,
     signal_grace_seconds: float = 0,
 ) -> None:
-    """Run `main` and the stages that it starts until a signal asks to stop, or raise StageExitError.
+    """Run `main` and the stages that it starts, until a stop signal arrives.
 
-    The stages drain at the same time. A request is announced to all of its stages at once, so a later stage
-    waits for the rest of an earlier stage's output.
+    Raise StageExitError if a stage exits before that.
 
-    They get `grace_seconds` to exit. After a signal they get `signal_grace_seconds` if that is longer,
-    because only then is no restart waiting for them.
+    All stages drain at the same time. That loses no request: a request is announced to all of its stages at
+    once, so a downstream stage knows of the request, and waits for the rest of its input.
+
+    The stages get `grace_seconds` to exit. After a signal they get `signal_grace_seconds`, if that is longer.
+    After a failure they do not, because a long drain would delay the container's restart.
     """
     grace = grace_seconds
 

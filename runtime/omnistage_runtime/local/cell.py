@@ -42,7 +42,7 @@ def run(
     """Serve until `use` returns or a signal comes. Raises StageExitError if vLLM-Omni fails."""
     print_progress = progress_printer()
     member, visibility = _plan(resolved, platform)
-    # A single server keeps uploaded voices in vLLM-Omni's own folder, which outlives it.
+    # The one server stores uploaded voices in vLLM-Omni's own folder, where they remain after it exits.
     graph = resolved.graph.model_copy(update={"keeps_voices": True})
     with tempfile.TemporaryDirectory() as private, (logs / "vllm-omni.log").open("wb", buffering=0) as log:
         env = LaunchEnv(
@@ -64,9 +64,9 @@ def run(
 
 
 def _plan(resolved: ResolvedPipeline, platform: Platform) -> tuple[Member, dict[str, str]]:
-    """Return the cell's one member, and the variable that selects its devices.
+    """Return the cell's one member, and the environment variable that selects its devices.
 
-    A member counts its devices from 0, so the server is shown only those that the deploy spec names.
+    A member numbers its devices from 0, so only the devices that `spec.deploy` names are made visible.
     """
     entry = resolved.entry_on(resolved.stages[0].model_stage, platform)
     placement = Placement(accelerators=[entry], layout="SinglePod")

@@ -13,7 +13,8 @@ HOST = "127.0.0.1"
 GRACE_SECONDS = 10
 """How long a stage may take to exit once it is asked to."""
 
-# A package, a text in its version, and the platform of that PyTorch build. The first match counts.
+# Each entry has a package's name, a substring of its version, and the platform of that PyTorch build. The
+# first entry that matches is used.
 _BUILDS: tuple[tuple[str, str, Platform], ...] = (
     ("torch-npu", "", "npu"),
     ("torch-musa", "", "musa"),

@@ -1,7 +1,7 @@
 """The stage processes of a pipeline on this machine, and what happens when one of them exits.
 
-A replica that has served is started again for as long as its stage has another replica. The exit of a stage's
-last replica, or any failure in the first start, stops the pipeline.
+If a replica exits after it has been ready, it is restarted, provided that its stage has another replica. The
+pipeline stops if a stage's last replica exits, or if any replica fails in its first start.
 """
 
 import asyncio
@@ -28,7 +28,7 @@ class LocalReplica(NamedTuple):
 
 
 class ReplicaProcesses:
-    """Keeps the replicas running, and calls `publish` with the ready ones whenever those change."""
+    """Keeps the replicas running, and calls `publish` with the list of ready replicas whenever it changes."""
 
     def __init__(
         self, supervisor: Supervisor, host: str, publish: Callable[[list[StageEndpoint]], None]
@@ -38,8 +38,9 @@ class ReplicaProcesses:
         self._publish = publish
         self._ready: dict[str, StageEndpoint] = {}
         self._live_by_stage: collections.Counter[int] = collections.Counter()
-        # A stage that loads beside another would measure their device's free memory wrongly.
-        self._accelerator = asyncio.Lock()
+        # Stages on accelerators load one at a time. Otherwise each would measure the free device memory
+        # wrongly.
+        self._loading_lock = asyncio.Lock()
 
     async def start(self, replicas: Sequence[LocalReplica]) -> None:
         """Start the replicas, and return once each has been ready."""
@@ -72,9 +73,9 @@ class ReplicaProcesses:
         process = replica.new_process()
         async with contextlib.AsyncExitStack() as loading:
             if replica.settings.platform != "cpu":
-                await loading.enter_async_context(self._accelerator)
+                await loading.enter_async_context(self._loading_lock)
 
-            async def announce() -> None:
+            async def publish_when_ready() -> None:
                 report = await process.ready()
                 await loading.aclose()
                 replica.report_progress(f"ready; metrics at http://{self._host}:{report.http_port}/metrics")
@@ -83,16 +84,19 @@ class ReplicaProcesses:
                 self._publish(list(self._ready.values()))
                 started.set()
 
-            announcing = asyncio.create_task(announce())
+            publishing = asyncio.create_task(publish_when_ready())
             try:
                 await self._supervisor.run(process)
             except StageExitError as error:
                 return error
             finally:
-                announcing.cancel()
+                publishing.cancel()
 
 
 def _is_cancelled() -> bool:
-    """A stage that stalls while it drains raises StageExitError in place of the cancellation."""
+    """Return whether the current task is being cancelled.
+
+    Catching CancelledError is not enough: a stage that stalls during its drain raises StageExitError instead.
+    """
     task = asyncio.current_task()
     return bool(task and task.cancelling())

@@ -21,7 +21,7 @@ HEALTHY = "ok"
 IDLE_CONNECTION_SECONDS = 75
 """A connection is closed when it has sent no complete request for this long."""
 MAX_CONNECTIONS = 256
-"""The port needs no key, so its memory is bounded: one more connection closes the oldest."""
+"""Beyond this limit, a new connection closes the oldest one. This bounds memory, as the port needs no key."""
 
 _MAX_HEADERS = 32
 _METRICS_CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"

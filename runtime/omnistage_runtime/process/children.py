@@ -17,7 +17,8 @@ DEFAULT_ENV = {
     # Forking a process that has threads or a device context is unsafe.
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",
 }
-# A descendant that has left the group can hold the output open for ever.
+# How long to wait for the last output. A descendant that has left the process group can keep the pipe open
+# for ever.
 _LAST_OUTPUT_SECONDS = 2
 
 
@@ -50,7 +51,10 @@ def describe_exit(subject: str, status: int) -> str:
 
 
 def failure_status(status: int) -> int:
-    """Return a launcher's exit status for its child's. It is never 0, because a stage should not exit."""
+    """Return the status with which a launcher exits, given its child's return code.
+
+    It is never 0, because any exit of a stage is a failure.
+    """
     if status < 0:
         return 128 - status
     return status or 1
@@ -91,13 +95,16 @@ class ChildProcess:
         return await self._process.wait()
 
     def kill(self) -> bool:
-        """Kill its whole process group, and return whether it was still running."""
+        """Kill the child's whole process group, and return whether the child was still running."""
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
         return self._process.returncode is None
 
     async def stop(self, grace_seconds: float) -> None:
-        """Send it SIGTERM and wait. Then kill what is left of its group, and read the last of its output."""
+        """Send the child SIGTERM, and wait up to `grace_seconds` for it to exit.
+
+        Then kill what is left of its process group, and read its remaining output.
+        """
         try:
             with contextlib.suppress(ProcessLookupError, TimeoutError):
                 if grace_seconds:

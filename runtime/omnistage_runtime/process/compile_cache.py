@@ -25,7 +25,7 @@ from omnistage_api import wiring
 _DIGEST = "sha256"
 _SIGNATURE_BYTES = 32
 _BLOCK_BYTES = 1 << 20
-_RESTORED = ".compile-cache-restored"
+_RESTORED_MARKER = ".compile-cache-restored"
 _ABANDONED_SECONDS = 3600
 
 
@@ -38,13 +38,14 @@ class CompileCache:
         self._token_file = token_file
         self._report = report
         self._home = Path.home()
-        self._marker = self._home / _RESTORED
-        self._is_saved = False
+        self._marker = self._home / _RESTORED_MARKER
+        self._was_restored = False
 
     def restore(self) -> None:
-        """Unpack the archive, before any engine starts.
+        """Unpack the archive. Call this before any engine starts.
 
-        If the pod's previous container started from it and never became ready, start with no cache instead.
+        If the pod's previous container restored the archive and never became ready, the archive may be the
+        cause. This container then starts with no cache.
         """
         if not self._archive:
             return
@@ -60,12 +61,12 @@ class CompileCache:
             self._discard()
 
     def save(self) -> None:
-        """Write the archive, once the pod is ready, unless the pod started from it."""
+        """Write the archive, unless this container restored it. Call this once the pod is ready."""
         if not self._archive:
             return
         try:
             self._marker.unlink(missing_ok=True)
-            if self._is_saved:
+            if self._was_restored:
                 return
             folders = [folder for folder in _folders() if (self._home / folder).is_dir()]
             if folders:
@@ -79,7 +80,7 @@ class CompileCache:
         threading.Thread(target=self.save, name="compile-cache", daemon=True).start()
 
     def _unpack(self, archive: Path) -> None:
-        # The copy is what is checked and unpacked, since the original could be replaced in between.
+        # Verify and unpack a private copy, because the original could be replaced between those two steps.
         with archive.open("rb") as source, tempfile.TemporaryFile(dir=self._home) as copy:
             signature = source.read(_SIGNATURE_BYTES)
             shutil.copyfileobj(source, copy)
@@ -92,7 +93,7 @@ class CompileCache:
             with tarfile.open(fileobj=copy) as files:
                 files.extraction_filter = getattr(tarfile, "tar_filter", None)
                 files.extractall(self._home)
-        self._is_saved = True
+        self._was_restored = True
         self._report(f"Restored the compile cache from {archive}")
 
     def _pack(self, archive: Path, folders: list[str]) -> None:
@@ -119,7 +120,11 @@ class CompileCache:
             shutil.rmtree(self._home / folder, ignore_errors=True)
 
     def _sign(self, contents: BinaryIO) -> bytes:
-        """Return the signature. It covers what the contents were compiled for, so a stale archive fails."""
+        """Return the archive's signature.
+
+        It also covers the compile key and the CPU, so an archive that was compiled for others does not
+        verify.
+        """
         purpose = f"compile cache\0{os.environ.get(wiring.COMPILE_KEY_VARIABLE)}\0{_cpu_description()}\0"
         signer = hmac.new(self._token_file.read_bytes(), purpose.encode(), _DIGEST)
         while block := contents.read(_BLOCK_BYTES):
@@ -128,7 +133,7 @@ class CompileCache:
 
 
 def _folders() -> list[str]:
-    """Return where the compilers cache by default, under a home that is also the temporary folder.
+    """Return the compilers' default cache folders, relative to the home folder, which in a pod is also /tmp.
 
     The rest of vLLM's cache is left out, because it has facts about the node, such as which GPUs are peers.
     """

@@ -15,14 +15,16 @@ FOLDER = Path("/dev/shm")
 # Python's segments and semaphores, then PyTorch's, NCCL's and CUDA's.
 _SEGMENTS = ("psm_*", "sem.mp-*", "torch_*", "nccl-*", "cuda.shm.*")
 # vLLM-Omni's connector names a segment after its request, and keeps a lock file beside it.
-_LOCK_PREFIX, _LOCK_SUFFIX = "shm_", "_lockfile.lock"
+_LOCK_PREFIX = "shm_"
+_LOCK_SUFFIX = "_lockfile.lock"
 _MIN_FREE_FRACTION = 0.05
 
 
 def clear(folder: Path = FOLDER) -> int:
-    """Remove this user's files that engines create, if the folder is the pod's own, and return how many.
+    """Remove the files that this user's engines created, and return how many were removed.
 
-    If that leaves it full, this user's other files go too, or every later start would fail as the last did.
+    It does nothing unless the folder is the pod's own volume. If the folder is still full afterwards, it also
+    removes this user's other files, because every later start would otherwise fail for lack of space.
     """
     if not _is_empty_dir_volume(folder):
         return 0
@@ -55,7 +57,7 @@ def _remove(paths: Iterable[Path]) -> int:
 
 
 def _is_empty_dir_volume(folder: Path) -> bool:
-    """Return whether the folder has the pod's fsGroup and the setgid bit, which a host's folder has not."""
+    """Return whether the folder has the pod's fsGroup and the setgid bit. The host's /dev/shm does not."""
     if not folder.is_dir():
         return False
     found = folder.stat()

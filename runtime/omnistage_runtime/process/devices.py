@@ -21,7 +21,10 @@ def describe_visible(env: Mapping[str, str], platform: platforms.Platform) -> st
 def visibility_env(
     env: Mapping[str, str], platform: platforms.Platform, positions: Sequence[int]
 ) -> dict[str, str]:
-    """Return the variable that leaves visible only these positions among the devices that `env` allows."""
+    """Return the environment variable, such as CUDA_VISIBLE_DEVICES, that restricts a child to some devices.
+
+    `positions` are indexes into the list of devices that `env` already allows.
+    """
     variable = platforms.VENDORS[platform].visibility
     allowed = env[variable].split(",") if env.get(variable) else None
     if allowed and max(positions) >= len(allowed):

@@ -1,4 +1,4 @@
-"""The duties of a container's first process, which has no default signal handling and gets all orphans."""
+"""The duties of a container's process 1, which has no default signal handlers and must reap orphans."""
 
 import os
 import signal
@@ -15,7 +15,8 @@ def block_stop_signals() -> None:
 def start_reaper() -> None:
     """Block the stop signals until `unblock_stop_signals`. In process 1, fork and return only in the child.
 
-    The parent only reaps and passes signals on. Reaping in the child would take statuses from under asyncio.
+    The parent only reaps orphans and forwards signals. If the child reaped orphans itself, it would also
+    consume the exit statuses that asyncio is waiting for.
     """
     watched = {*STOP_SIGNALS, signal.SIGCHLD}
     signal.pthread_sigmask(signal.SIG_BLOCK, watched)
@@ -27,7 +28,10 @@ def start_reaper() -> None:
 
 
 def unblock_stop_signals() -> None:
-    """Call this after adding the handlers, and before starting any process, which would inherit the mask."""
+    """Let the stop signals be delivered.
+
+    Call this after adding the signal handlers, and before starting any process, which would inherit the mask.
+    """
     signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
 
 

@@ -14,17 +14,18 @@ from omnistage_runtime.process import redaction
 
 _LINES = 40
 _LINE_BYTES = 2000
-# The most of an unfinished line that is held back.
+# The number of bytes of a long unfinished line that are held back, because they may end inside a secret.
 _BUFFER_BYTES = 8 << 10
-# Errors with less than this between them belong to one burst.
+# Errors that are less than this far apart belong to one burst.
 _GAP_SECONDS = 5
-# A burst lasts at most this long, so that a steady stream of bad requests is not one.
+# A burst lasts at most this long, so that a steady stream of bad requests does not count as one burst.
 _BURST_SECONDS = 20
-# An older error is not taken for the cause.
+# An error that is older than this is not considered the cause of an exit.
 _STALE_SECONDS = 60
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-# An exception's own line: its name follows the log's prefix, where a line of source would be indented.
+# Matches the last line of a traceback. There the exception's name directly follows the log's prefix, whereas
+# a line of source code is indented.
 _ERROR = re.compile(r"(?:^|(?<=\S) )(?:[a-z_][\w.]*\.)?((?:[A-Z]\w*)?(?:Error|Exception)(?:: .{1,600}|$))")
 _HARMLESS = re.compile(r"\b(?:DEBUG|INFO|WARNING)\b|Warning: |  (?:except|raise) ")
 _SECONDARY_ERROR = re.compile(r"root cause|EngineDeadError")
@@ -42,7 +43,10 @@ class OutputLog:
         self.lines: collections.deque[str] = collections.deque(maxlen=_LINES)
         self._sink = sink
         self._clock = clock
-        self._buffered = self._unfinished = b""
+        # Output that has not been forwarded yet.
+        self._buffered = b""
+        # The start of a line that has been forwarded, and is not yet in `lines`.
+        self._unfinished = b""
         self._error = ""
         self._burst_at = self._error_at = -float("inf")
 

@@ -1,7 +1,7 @@
-"""Keeps secrets out of what a launcher passes on: logs and termination messages, which many may read.
+"""Removes secrets from a launcher's logs and termination messages, which many people may read.
 
-A secret is known by the name that it was given under, or by its form. One that a program has encoded in
-some other way is not found.
+A secret is recognized by the name of the variable or setting that holds it, or by its format. A secret that a
+program has encoded in some other way is not recognized.
 """
 
 import os
@@ -10,27 +10,30 @@ from collections.abc import Mapping
 
 from omnistage_api import secret_patterns
 
-# Anything shorter would be found in ordinary text.
-_LEAST_BYTES = 8
+# A shorter value is not masked, because it would also match ordinary text.
+_MIN_SECRET_BYTES = 8
 _SECRET_NAME = re.compile(
     r"(?:^|_)(?:TOKEN|SECRET|PASS(?:WORD|WD|PHRASE)?|CREDENTIALS?|(?:API)?KEY|AUTH|AUTHORIZATION|HEADERS)(?:_|$)"
     r"|PASSWORD$|CONNECTION_STRING$",
     re.IGNORECASE,
 )
-# It says where the secret is, which an error must be free to repeat.
-_PLACE = re.compile(r"_(?:FILE|PATH|DIR|SOCK|NAME)$|^GOOGLE_APPLICATION_CREDENTIALS$", re.IGNORECASE)
+# A setting with such a name holds the location of a secret, which error messages must be able to show.
+_LOCATION_NAME = re.compile(r"_(?:FILE|PATH|DIR|SOCK|NAME)$|^GOOGLE_APPLICATION_CREDENTIALS$", re.IGNORECASE)
 
 _known: set[bytes] = set()
 
 
 def register_secrets(settings: Mapping[str, object]) -> None:
-    """Mask, from now on, the values whose names say that they are secret. A key may have many lines."""
+    """Mask from now on the value of each setting whose name suggests a secret.
+
+    Each line of a value is masked separately, because a private key has many lines.
+    """
     for name, value in settings.items():
         if isinstance(value, Mapping):
             register_secrets(value)
-        elif isinstance(value, str) and _SECRET_NAME.search(name) and not _PLACE.search(name):
+        elif isinstance(value, str) and _SECRET_NAME.search(name) and not _LOCATION_NAME.search(name):
             lines = map(bytes.strip, os.fsencode(value).splitlines())
-            _known.update(line for line in lines if len(line) >= _LEAST_BYTES)
+            _known.update(line for line in lines if len(line) >= _MIN_SECRET_BYTES)
 
 
 def redact(data: bytes) -> bytes:

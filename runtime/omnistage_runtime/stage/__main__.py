@@ -24,7 +24,8 @@ def main() -> None:
     logging.getLogger("omnistage_runtime").setLevel(logging.INFO)
 
     def report(stage_report: StageReport) -> None:
-        # A launcher that has been suspended reads nothing, which must not block the stage.
+        # A suspended launcher reads nothing. Heartbeats are then dropped, so that they do not block the
+        # stage.
         with contextlib.suppress(BlockingIOError):
             flags = socket.MSG_DONTWAIT if stage_report.state == "alive" else 0
             control.sendall(stage_report.model_dump_json().encode() + b"\n", flags)

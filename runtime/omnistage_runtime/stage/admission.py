@@ -11,9 +11,10 @@ from collections.abc import Sequence
 
 from omnistage_runtime.errors import BusyError
 
-# Each request takes memory. So this limit holds whatever the expected wait is, and if there is no estimate.
+# The most open requests, because each takes memory. This limit applies whatever the expected wait is, and
+# also when there is no estimate.
 MAX_OPEN = 1024
-# The longest queue until a request has finished, and so has shown what one costs.
+# The longest queue before any request has finished. Until then, the cost of a request is unknown.
 COLD_QUEUE_LENGTH = 32
 
 _FIRST_GUESS_SECONDS = 1.0
@@ -32,7 +33,7 @@ class QueueAdmission:
         self._costs.append(seconds)
 
     def check_count(self, open_requests: int) -> None:
-        """Raise BusyError if the stage already has as many requests as it may."""
+        """Raise BusyError if the stage already has the maximum number of open requests."""
         if open_requests >= MAX_OPEN:
             raise BusyError(f"The stage {self._stage} already has {open_requests} requests.", _RETRY_SECONDS)
 

@@ -53,7 +53,7 @@ class DownstreamPool:
             reader.cancel()
 
     async def _open_and_read(self, stage_id: int, address: Address) -> None:
-        """Open the connection, and read it until it closes. Credits arrive only while it is read."""
+        """Open the connection, and read it until it closes. Reading it is how the senders receive credit."""
         stage = self._graph.stages[stage_id]
         outcome = self._replicas[stage_id, address]
         cause = "closed the connection"

@@ -18,7 +18,8 @@ from omnistage_runtime.stage.admission import QueueAdmission
 from omnistage_runtime.stage.requests import StageRequest
 
 SAMPLE_SECONDS = 0.05
-# An engine cannot show progress while the event loop is blocked, so a long interval counts only as this.
+# An engine cannot show progress while the event loop is blocked. So one interval between samples adds at most
+# this much to the stalled time.
 _MAX_INTERVAL_SECONDS = 1.0
 
 
@@ -40,13 +41,13 @@ class _Usage:
     """What has been measured of one request."""
 
     produced: int = 0
-    """Its number of chunks at the last sample."""
+    """How many chunks the request had produced at the last sample."""
     cost: float = 0.0
-    """Its share of the engine's busy seconds."""
+    """The request's share of the engine's busy seconds."""
     waited_seconds: float = 0.0
     stalled_seconds: float = 0.0
     is_counted: bool = False
-    """Whether it is included in `LoadMonitor.admitted`."""
+    """Whether the request has been added to `LoadMonitor.admitted`."""
 
 
 class LoadMonitor:
@@ -76,7 +77,7 @@ class LoadMonitor:
         self.admitted = 0
         self.rejected = 0
         self.stalled_seconds = 0.0
-        """The time spent working since the last progress. A client's retry does not reset it."""
+        """How long the engine has been busy since its last progress. A client's retry does not reset it."""
 
     def admit(self, request: StageRequest) -> None:
         """Raise BusyError if the stage has too many requests, or if this one would wait too long."""
@@ -84,7 +85,7 @@ class LoadMonitor:
         self._usage[request] = _Usage()
         self._admission.check_count(len(others))
         concurrency = self._concurrency()
-        # A video job is meant to queue, and the stage that owns it limits how many do.
+        # Video jobs are expected to wait in a queue. The stage that owns the jobs limits their number.
         is_video_job = request.attempt_id.request.startswith(messages.VIDEO_ID_PREFIX)
         if concurrency and not is_video_job:
             running_costs = [self._usage[other].cost for other in self._running]
@@ -129,6 +130,7 @@ class LoadMonitor:
         )
 
     def _concurrency(self) -> int | None:
+        """Return how many requests the engine can run at once, or None if that is unknown."""
         stated = self._engine.concurrency or self._engine.context.settings.engine_args.get("max_num_seqs")
         return stated if isinstance(stated, int) and stated > 0 else None
 
@@ -142,12 +144,14 @@ class LoadMonitor:
         elif self.meter.busy:
             self.stalled_seconds += seconds
         is_idle = not self.meter.busy and not self.meter.waiting
-        # A step may be for any request, and so may the work that an engine's own meter shows.
-        works_for_all = stepped or (self._engine.meter is not None and not is_idle)
-        stalled = set() if works_for_all else set(self._running) - advanced
+        # Neither a step nor the engine's own meter shows which request the work was for. So such work counts
+        # as progress for every request.
+        all_may_have_advanced = stepped or (self._engine.meter is not None and not is_idle)
+        stalled = set() if all_may_have_advanced else set(self._running) - advanced
         for request, usage in self._usage.items():
             usage.stalled_seconds = usage.stalled_seconds + seconds if request in stalled else 0
-        # A busy engine in which nothing advances has hung. Its restart lets its requests resume elsewhere.
+        # If the engine is busy and no request advances, the whole engine has hung. Its requests are not
+        # failed here, because the stage's restart lets them resume on another replica.
         if advanced or is_idle:
             self._fail_stalled_requests()
 
@@ -172,7 +176,7 @@ class LoadMonitor:
                 request.fail(RequestError(message, 504))
 
     def _add_costs(self, seconds: float) -> None:
-        """Divide the engine's new busy time among the running requests, and add to the others' waits."""
+        """Divide the new busy time among the running requests. Add `seconds` to the waiting requests."""
         busy_seconds = self.meter.busy_seconds
         for request in self._running:
             self._usage[request].cost += (busy_seconds - self._busy_seconds) / len(self._running)
@@ -205,12 +209,16 @@ class LoadMonitor:
         concurrency = self._concurrency()
         oldest = working[:concurrency]
         self._waiting = working[len(oldest) :]
-        # Where requests take turns step by step, the oldest must not be charged for the others' steps.
+        # Some engines alternate between requests at each step. So any request that has produced output also
+        # counts as running. Otherwise the oldest requests would be charged for its steps.
         self._running = oldest + [request for request in self._waiting if request.produced]
         if not self._engine.meter:
             self.meter.set(min(1, len(working) / (concurrency or 1)), len(self._waiting))
 
 
 def _needs_engine(request: StageRequest) -> bool:
-    """Return False for a request that has begun, and is waiting for its input or for its receiver."""
+    """Return whether the request is using the engine, or has yet to produce its first chunk.
+
+    That excludes a request that has produced output, and is now waiting for more input or for its receiver.
+    """
     return request.state == "working" or not request.produced

@@ -62,7 +62,7 @@ def load(
 
 
 def _is_config_used(graph: wiring.Graph, stage: wiring.GraphStage) -> bool:
-    """Return whether a processor can see `model_config`. If none can, the engine may keep anything there."""
+    """Return whether any processor can read `model_config`. If not, the config need not be valid JSON."""
     producers = (
         processor_names.output_processor(graph.stages[source], graph.async_chunk)
         for source in stage.input_sources
@@ -71,9 +71,12 @@ def _is_config_used(graph: wiring.Graph, stage: wiring.GraphStage) -> bool:
 
 
 def _as_sent_to_peers(config: object) -> Json:
-    """Return the config as an upstream stage will receive it, so that one that cannot be sent fails early."""
-    carried = msgspec.msgpack.encode(json.loads(json.dumps(config)))
-    return msgspec.msgpack.decode(carried, type=dict[str, Any])
+    """Return the config as an upstream stage will receive it.
+
+    A config that cannot be sent then fails at startup.
+    """
+    encoded = msgspec.msgpack.encode(json.loads(json.dumps(config)))
+    return msgspec.msgpack.decode(encoded, type=dict[str, Any])
 
 
 async def warm_up(engine: Engine) -> None:

@@ -1,7 +1,8 @@
 """Lowers the CPU priority of a transcription stage that shares cores with stages that produce audio.
 
-A long recording keeps every core busy for minutes and has no deadline. A stream that is playing has one for
-each chunk. Between pods the containers' CPU requests decide, and this has no effect.
+Transcribing a long recording keeps every core busy for minutes, and has no deadline. An audio stream that is
+playing has a deadline for each chunk. The priority has no effect between pods, where the containers' CPU
+requests decide.
 """
 
 import contextlib
@@ -22,5 +23,6 @@ def lower_if_transcribing(stage: wiring.GraphStage, graph: wiring.Graph) -> None
     with contextlib.suppress(OSError):
         # A stage leads a process group and a session of its own, which its engine's processes inherit.
         os.setpriority(os.PRIO_PGRP, 0, os.getpriority(os.PRIO_PROCESS, 0) + NICENESS)
-        # Where Linux shares the cores between sessions first, only the session's own priority counts.
+        # With autogroup scheduling, Linux first divides the cores between sessions, so the session's priority
+        # must be lowered too.
         Path("/proc/self/autogroup").write_text(str(NICENESS))

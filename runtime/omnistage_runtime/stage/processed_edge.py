@@ -11,7 +11,10 @@ from omnistage_runtime.processors.registry import Processor
 
 
 class ProcessedEdge:
-    """An edge with a processor. `send` takes the engine's chunks, and `run` sends the processor's."""
+    """An outgoing edge with a processor.
+
+    `send` gives the engine's chunks to the processor, and `run` sends the processor's output downstream.
+    """
 
     def __init__(self, processor: Processor, context: Context, sender: streams.StreamSender) -> None:
         self._processor = processor

@@ -25,7 +25,11 @@ from omnistage_runtime.telemetry import request_scope, tracing
 logger = logging.getLogger(__name__)
 
 State: TypeAlias = Literal["announced", "starved", "blocked", "working"]
-"""A request has had no input yet, waits for more input, waits for a receiver, or is with the engine."""
+"""What a request is doing.
+
+"announced" means that no input has arrived yet. "starved" means that it waits for more input, and "blocked"
+that it waits for a receiver to read its output. "working" means that the engine has it.
+"""
 AdmissionCheck: TypeAlias = Callable[["StageRequest"], object]
 """Raises RequestError to reject a request."""
 
@@ -45,7 +49,7 @@ class StageRequest:
         self.gateway = gateway
         self.receiver = streams.StreamReceiver(announcement.attempt_id, announcement.input_sources)
         self.status: int | None = None
-        """How it ended, as an HTTP status: 499 if it was aborted."""
+        """How the request ended, as an HTTP status, or None while it is open. It is 499 after an abort."""
         self._announcement = announcement
         self._loaded = loaded
         self._downstream = downstream
@@ -56,7 +60,10 @@ class StageRequest:
 
     @property
     def state(self) -> State:
-        """What it is doing. An engine that reads ahead, as Code2Wav does, may be working while "starved"."""
+        """The request's state.
+
+        An engine that reads ahead, as Code2Wav does, may be working while "starved".
+        """
         if not self.receiver.begun.is_set():
             return "announced"
         if any(sender.blocked for sender in self._senders):
@@ -75,8 +82,8 @@ class StageRequest:
     async def run(self) -> None:
         """Serve the request, and tell the gateway how it ended. Cancel this to abort the request."""
         outcome = "failed"
-        # This is not a method, because a connection that this request opens keeps its context variables,
-        # and must not keep the request alive.
+        # `release` is stored in a context variable, which any connection that this request opens inherits. It
+        # is not a bound method, because that connection would then keep the request alive.
         release = functools.partial(
             self.gateway.send, messages.Released(self.attempt_id, self._loaded.stage.stage_id)
         )
@@ -99,6 +106,10 @@ class StageRequest:
             metrics.ENDED.labels(self._stage_name, outcome).inc()
 
     def _admit(self) -> None:
+        """Raise RequestError to reject the request.
+
+        A request that was accepted before is never rejected as busy.
+        """
         engine = self._loaded.engine
         params = self._announcement.params
         abilities.check(params, engine.abilities, self._stage_name)
@@ -137,7 +148,9 @@ class StageRequest:
             self.gateway.send(
                 messages.Accepted(self.attempt_id, stage_id, resumption.way, resumption.not_resumable_reason)
             )
-            # An engine may produce output without reading input, and that must not overtake an announcement.
+            # Wait for the first input, which the gateway sends only after every stage has accepted. An engine
+            # may produce output without reading input, and that output must not reach a stage before the
+            # announcement does.
             await self.receiver.begun.wait()
             tracing.current().event("input")
             self._stats.begin()
@@ -182,7 +195,8 @@ class StageRequest:
             self._stats.count(chunk)
             for edge in edges:
                 await edge.send(chunk)
-        # The gateway comes first, so that a chunk is among the dependencies of what later stages make of it.
+        # Send each chunk to the gateway first. That adds the chunk to `dependencies`, which the downstream
+        # stages then attach to their own output.
         destinations = [gateway, *edges] if gateway else edges
         builder = self._loaded.processors.builder
         chunk_counter = metrics.CHUNKS.labels(self._stage_name)
@@ -216,11 +230,11 @@ class StageRequest:
 
     def _processor_context(self, target: processors.Model) -> processors.Context:
         return processors.Context(
-            self.attempt_id.request,
-            self._announcement.params,
-            self._loaded.model,
-            target,
-            self._loaded.engine.tokenizer,
+            request_id=self.attempt_id.request,
+            params=self._announcement.params,
+            own=self._loaded.model,
+            target=target,
+            tokenizer=self._loaded.engine.tokenizer,
         )
 
 
@@ -238,7 +252,13 @@ def failed_message(attempt_id: messages.AttemptId, error: RequestError) -> messa
     """Return the message that reports `error` to the gateway."""
     lost_stage = error.stage_id if isinstance(error, streams.ConnectionLostError) else None
     return messages.Failed(
-        attempt_id, error.message, error.status, error.param, error.code, error.retry_after, lost_stage
+        attempt_id=attempt_id,
+        message=error.message,
+        status=error.status,
+        param=error.param,
+        code=error.code,
+        retry_after=error.retry_after,
+        lost_stage=lost_stage,
     )
 
 

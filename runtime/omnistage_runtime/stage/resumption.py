@@ -11,7 +11,11 @@ from omnistage_runtime.stage.loading import LoadedStage
 
 
 class StageResumption:
-    """Decides how a stage can resume one request, sends the marks for that, and resumes from earlier ones."""
+    """One stage's part in making one request resumable.
+
+    It decides how the stage can resume the request, attaches the necessary marks to the output, and starts
+    the engine from an earlier attempt's progress.
+    """
 
     def __init__(self, announcement: messages.Announce, loaded: LoadedStage) -> None:
         self._announcement = announcement
@@ -70,9 +74,10 @@ class StageResumption:
         self._cursor.check_end()
 
     async def _check_repeated(self, inputs: AsyncIterator[Chunk]) -> AsyncGenerator[Chunk, None]:
-        """Yield every chunk, and check that the text is the one to which the emitted chunks responded.
+        """Yield every input chunk, and check that its text is the same as in the earlier attempt.
 
-        Tensors are not checked, because those of a KV cache vary with the hardware.
+        The chunks that the stage has already emitted were a response to that text. Tensors are not checked,
+        because the values in a KV cache vary with the hardware.
         """
         async for chunk in inputs:
             if chunk.text and chunk.source != messages.GATEWAY:
@@ -82,7 +87,10 @@ class StageResumption:
 
 
 def _find_way(announcement: messages.Announce, loaded: LoadedStage) -> Way | str:
-    """Return how the stage can resume this request, or why it cannot, as words after the stage's name."""
+    """Return how the stage can resume this request, or the reason why it cannot.
+
+    A reason completes a sentence that starts with the stage's name.
+    """
     for processor in filter(None, loaded.processors):
         if not contract.is_repeatable(processor.function):
             return f"has the processor {processor.name}, which is not marked as repeatable"
@@ -96,7 +104,10 @@ def _find_way(announcement: messages.Announce, loaded: LoadedStage) -> Way | str
 
 @functools.cache
 def _overrides_only_generate(engine_class: type) -> bool:
-    """Return whether `resumption` is inherited from a class that has a different `generate`."""
+    """Return whether the class overrides `generate`, but inherits `resumption` from a base class.
+
+    The inherited `resumption` then describes different code, and cannot be trusted.
+    """
     for base in engine_class.__mro__:
         if "resumption" in vars(base):
             return False

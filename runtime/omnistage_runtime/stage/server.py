@@ -49,11 +49,14 @@ class StageServer:
         self._tasks = tasks
         self._downstream = DownstreamPool(loaded.graph, loaded.stage.stage_id, membership, tasks)
         self._videos = VideoJobStore(loaded, membership, tasks, video_folder) if video_folder else None
-        self._open: dict[str, _OpenRequest] = {}
+        self._open_requests: dict[str, _OpenRequest] = {}
         self._connections: set[Connection] = set()
         self._draining = False
         self.admit: AdmissionCheck = lambda _: None
-        """Called with each new request, which is in `requests` by then. Resumed requests skip it."""
+        """The admission check for each new request, which is already in `requests`.
+
+        Resumed requests skip it.
+        """
 
     @property
     def uncollected_videos(self) -> int:
@@ -62,7 +65,7 @@ class StageServer:
 
     def requests(self) -> list[StageRequest]:
         """Return the open requests, without the video RPCs."""
-        return [handler for handler, _ in self._open.values() if isinstance(handler, StageRequest)]
+        return [handler for handler, _ in self._open_requests.values() if isinstance(handler, StageRequest)]
 
     def accept(self, connection: Connection) -> None:
         self._connections.add(connection)
@@ -81,7 +84,7 @@ class StageServer:
         while True:
             await asyncio.sleep(_LINGER_SECONDS)
             is_waiting = clock() - started < self._drain_limit(timeouts)
-            # After the last request, it lingers once more.
+            # Wait one more interval after the last request has ended.
             if not is_waiting and not was_waiting:
                 return
             was_waiting = is_waiting
@@ -94,9 +97,12 @@ class StageServer:
             connection.close()
 
     def _drain_limit(self, timeouts: Timeouts) -> float:
-        """Return how long a drain may last, given what is open. That is 0 if nothing is."""
+        """Return how long the drain may last, given the open requests and videos.
+
+        It is 0 if there are none.
+        """
         limits = [timeouts.video_drain_seconds] if self.uncollected_videos else []
-        for request_id, (handler, _) in self._open.items():
+        for request_id, (handler, _) in self._open_requests.items():
             is_video = isinstance(handler, VideoRpcHandler) or request_id.startswith(messages.VIDEO_ID_PREFIX)
             limits.append(timeouts.video_drain_seconds if is_video else timeouts.drain_seconds)
         return max(limits, default=0)
@@ -107,7 +113,7 @@ class StageServer:
                 self._dispatch(connection, frame)
         finally:
             self._connections.discard(connection)
-            for handler, task in self._open.values():
+            for handler, task in self._open_requests.values():
                 handler.receiver.connection_closed(connection)
                 if handler.gateway is connection:
                     task.cancel()
@@ -127,7 +133,7 @@ class StageServer:
             case messages.Data(attempt_id) | messages.End(attempt_id):
                 if request := self._find(attempt_id):
                     request.handler.receiver.deliver(connection, frame)
-            case messages.Failed(attempt_id, cause):
+            case messages.Failed(attempt_id=attempt_id, message=cause):
                 if request := self._find(attempt_id):
                     request.handler.receiver.fail(UnavailableError(cause))
             case messages.Abort(attempt_id):
@@ -135,17 +141,17 @@ class StageServer:
                     request.task.cancel()
 
     def _find(self, attempt_id: messages.AttemptId) -> _OpenRequest | None:
-        request = self._open.get(attempt_id.request)
+        request = self._open_requests.get(attempt_id.request)
         return request if request and request.handler.attempt_id == attempt_id else None
 
     def _start_request(self, gateway: Connection, announcement: messages.Announce) -> None:
-        """Start an announced request. A later attempt replaces an earlier one, and an earlier is ignored."""
+        """Start an announced request. If another attempt at it is open, only the later attempt is kept."""
         attempt_id = announcement.attempt_id
         if warmup.is_synthetic(attempt_id.request):
             error = RequestError("This request id is reserved for warm-up requests.")
             gateway.send(failed_message(attempt_id, error))
             return
-        if existing := self._open.get(attempt_id.request):
+        if existing := self._open_requests.get(attempt_id.request):
             if existing.handler.attempt_id.attempt >= attempt_id.attempt:
                 return
             existing.task.cancel()
@@ -159,12 +165,12 @@ class StageServer:
 
     def _run(self, handler: StageRequest | VideoRpcHandler) -> None:
         task = self._tasks.create_task(handler.run())
-        self._open[handler.attempt_id.request] = _OpenRequest(handler, task)
+        self._open_requests[handler.attempt_id.request] = _OpenRequest(handler, task)
         task.add_done_callback(lambda _: self._forget(handler.attempt_id))
 
     def _forget(self, attempt_id: messages.AttemptId) -> None:
         if self._find(attempt_id):
-            del self._open[attempt_id.request]
+            del self._open_requests[attempt_id.request]
 
 
 @contextlib.asynccontextmanager

@@ -32,7 +32,10 @@ class FailureSource(NamedTuple):
     error: RequestError
     suspect: StageReplica
     reporter: StageReplica
-    """The replica that lost its connection to the suspect, or else the suspect itself."""
+    """The replica that reported the failure.
+
+    It is the suspect, or a replica that lost its connection to it.
+    """
     was_accepted: bool
     """Whether every stage had accepted the request by then."""
 
@@ -50,7 +53,12 @@ class RequestAttempt:
         replicas: dict[int, StageReplica],
         journal: Journal | None = None,
     ) -> None:
-        """With a `journal`, the stages start where it says, and also send what it needs to record."""
+        """Prepare an attempt on `replicas`, which has one replica for each stage id.
+
+        With a `journal`, the attempt is resumable. Each stage then starts from the position that the journal
+        has recorded, and sends the chunks and marks that the journal needs in order to record further
+        progress.
+        """
         self._stages = graph.stages
         self._attempt_id = attempt_id
         self._replicas = replicas
@@ -64,8 +72,10 @@ class RequestAttempt:
             self._input_sources[stage_id] = [source for source in sources if source in replicas]
         self._acceptances: dict[int, messages.Accepted] = {}
         self._unsent_inputs: dict[int, Sequence[Chunk]] = {}
-        # For each stage whose output goes only to one other stage, that stage.
+        # Maps a stage to its one downstream stage, if neither the caller nor any other stage takes its
+        # output.
         self._sole_targets: dict[int, int] = {}
+        # The stages that have said that they can finish without their upstream stages.
         self._released: set[int] = set()
         self._not_aborted = set(replicas)
         self._span = tracing.Span()
@@ -78,18 +88,22 @@ class RequestAttempt:
     def announce(
         self, calls: Sequence[StageCall], inputs: Sequence[Chunk] = (), was_accepted_before: bool = False
     ) -> None:
-        """Announce the request. Once all stages accept it, those with no upstream stage are sent `inputs`."""
+        """Send every stage its announcement. The input is sent later, once all stages have accepted.
+
+        `inputs` go to each stage that has no upstream stage. `was_accepted_before` says that all stages
+        accepted an earlier attempt, so that no stage may reject this attempt as busy.
+        """
         self._span = tracing.start("attempt", {"omnistage.attempt": self._attempt_id.attempt})
         journal = self._journal
         trace = self._span.carrier()
         marks = journal.marks() if journal else {}
         for call in calls:
             stage_id = call.stage_id
-            sources = self._input_sources[stage_id]
-            stage_inputs = [*call.inputs] if sources else [*inputs, *call.inputs]
-            if stage_inputs or not sources:
+            has_upstream = bool(self._input_sources[stage_id])
+            stage_inputs = [*call.inputs] if has_upstream else [*inputs, *call.inputs]
+            if stage_inputs or not has_upstream:
                 self._unsent_inputs[stage_id] = stage_inputs
-                sources.append(messages.GATEWAY)
+                self._input_sources[stage_id].append(messages.GATEWAY)
             targets = {target: self._replicas[target].address for target in self._targets(stage_id)}
             if len(targets) == 1 and not call.returns_output:
                 self._sole_targets[stage_id] = next(iter(targets))
@@ -97,7 +111,7 @@ class RequestAttempt:
             announcement = messages.Announce(
                 attempt_id=self._attempt_id,
                 params=call.params,
-                input_sources=sources,
+                input_sources=self._input_sources[stage_id],
                 targets=targets,
                 emit=call.returns_output,
                 trace=trace,
@@ -115,15 +129,17 @@ class RequestAttempt:
                 self.receiver.deliver(connection, frame)
             case messages.End():
                 self.receiver.deliver(connection, frame)
-                self._fail_if_drained()
+                self._fail_once_all_stages_have_ended()
             case messages.Accepted(sender=stage_id) as acceptance:
                 self._acceptances[stage_id] = acceptance
                 if self._is_accepted():
                     self._send_inputs()
-            case messages.Failed(_, message, status, param, code, retry_after, lost_stage):
+            case messages.Failed(lost_stage=lost_stage) as failed:
                 stage_id = next(stage for stage, other in self._connections.items() if other is connection)
                 suspect = lost_stage if lost_stage is not None and lost_stage in self._replicas else stage_id
-                error = RequestError(message, status, param, code, retry_after)
+                error = RequestError(
+                    failed.message, failed.status, failed.param, failed.code, failed.retry_after
+                )
                 self._on_stage_failed(stage_id, suspect, error)
             case messages.Released(sender=stage_id):
                 self._released.add(stage_id)
@@ -135,6 +151,7 @@ class RequestAttempt:
             self._on_stage_failed(stage_id, stage_id, UnavailableError(message))
 
     def close(self) -> None:
+        """End the attempt, and abort the stages that have not finished."""
         self._span.end()
         for replica in self._replicas.values():
             was_open = replica.requests.pop(self._attempt_id, None) is not None
@@ -155,44 +172,60 @@ class RequestAttempt:
         return found
 
     def _on_stage_failed(self, stage_id: int, suspect: int, error: RequestError) -> None:
+        """Handle the failure of the stage `stage_id`, which the stage `suspect` probably caused."""
         if not self.failure_source:
             if self._continue_without(stage_id, error):
                 return
             self.failure_source = FailureSource(
-                error, self._replicas[suspect], self._replicas[stage_id], self._is_accepted()
+                error=error,
+                suspect=self._replicas[suspect],
+                reporter=self._replicas[stage_id],
+                was_accepted=self._is_accepted(),
             )
-            stopping = set(self._not_aborted)
-            if self._is_accepted() and error.status == 503 and self._should_drain_downstream(suspect):
-                stopping -= self._downstream(suspect)
-            self._abort(stopping, error)
+            to_abort = set(self._not_aborted)
+            if self._is_accepted() and error.status == 503 and self._should_let_downstream_finish(suspect):
+                to_abort -= self._downstream(suspect)
+            self._abort(to_abort, error)
         self._abort(self._not_aborted & {stage_id}, error)
-        self._fail_if_drained()
+        self._fail_once_all_stages_have_ended()
 
-    def _should_drain_downstream(self, stage_id: int) -> bool:
-        """Return whether the later stages should finish with what a lost stage has sent them.
+    def _should_let_downstream_finish(self, stage_id: int) -> bool:
+        """Return whether the stages after a lost stage should finish the input that they already have.
 
-        They should if the journal sees that stage's work only through them. The work is then not repeated.
-        It also shows how far the stage had come. Otherwise a request that kills the stage every time would
-        seem to make progress.
+        They should if the request can be resumed, and the lost stage sends no chunks to the gateway. The
+        journal then learns of that stage's progress only from the output of its downstream stages.
+
+        Letting them finish has two benefits. The next attempt need not repeat the lost stage's work. And the
+        journal records exactly where the stage was lost. Without that, if a request crashed the stage at the
+        same point in every attempt, each attempt could deliver a little more output, and so seem to make
+        progress.
         """
         if not self._journal or self._journal.not_resumable_reason:
             return False
         return not self._journal.receives_from(stage_id)
 
     def _abort(self, stage_ids: set[int], error: RequestError) -> None:
+        """Abort these stages.
+
+        Their downstream stages that keep running get `error` at the end of their input.
+        """
         self._not_aborted -= stage_ids
         for stage_id in filter(self.receiver.expects, stage_ids):
             self._connections[stage_id].send(messages.Abort(self._attempt_id))
             for target in self._not_aborted.intersection(self._targets(stage_id)):
                 self._fail_input(target, error)
 
-    def _fail_if_drained(self) -> None:
-        """After a failure, end the attempt once the stages that were not aborted have ended."""
+    def _fail_once_all_stages_have_ended(self) -> None:
+        """If a stage has failed, and every other stage has ended or was aborted, fail the attempt."""
         if self.failure_source and not any(map(self.receiver.expects, self._not_aborted)):
             self._fail(self.failure_source.error)
 
     def _continue_without(self, stage_id: int, error: RequestError) -> bool:
-        """Go on without a failed stage if its only target has released it. Return whether that is so."""
+        """Try to continue the request without a failed stage, and return whether that is possible.
+
+        It is possible if the stage's output goes to only one downstream stage, and that stage has sent
+        `Released` to say that it can finish without more input.
+        """
         target = self._sole_targets.get(stage_id)
         if target is None or target not in self._released:
             return False
@@ -202,7 +235,8 @@ class RequestAttempt:
 
     def _fail_input(self, target: int, error: RequestError) -> None:
         """End a stage's input with this error, after the chunks that it already has."""
-        self._connections[target].send(messages.Failed(self._attempt_id, error.message, 503, None, None))
+        failed = messages.Failed(self._attempt_id, message=error.message, status=503, param=None, code=None)
+        self._connections[target].send(failed)
 
     def _send_inputs(self) -> None:
         inputs = self._unsent_inputs
@@ -220,7 +254,11 @@ class RequestAttempt:
             self.on_accepted()
 
     def _fail(self, error: RequestError) -> None:
-        """End the output with an error. The stages stop at once, since a slow client may reach it late."""
+        """End the output with an error, and abort the stages.
+
+        The abort does not wait until the client reads the error, because a slow client may read it much
+        later.
+        """
         request_scope.mark_span_failed(self._span, error)
         self.receiver.fail(error)
         self.close()

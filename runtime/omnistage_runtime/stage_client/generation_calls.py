@@ -12,8 +12,8 @@ def build(
 ) -> list[StageCall]:
     """Return the call for each stage of `route`.
 
-    `file_stages` get the files. They also get the files' metadata in `params`, so that they can reject them
-    at admission.
+    The stages in `file_stages` get the files as input. They also get the files' metadata in `params`, so that
+    they can reject unsuitable files at admission.
     """
 
     def call(stage_id: int) -> StageCall:
@@ -23,7 +23,7 @@ def build(
                 stage_id, params | {"files": [file.meta for file in files]}, returns_output, [*files]
             )
         if stage_id < min(file_stages):
-            # This is a language model, which writes one prompt for all the images.
+            # A stage before the file stages is a language model, which writes one prompt for all the images.
             return StageCall(stage_id, params | {"n": 1, "sampling": {}}, returns_output)
         return StageCall(stage_id, params, returns_output)
 

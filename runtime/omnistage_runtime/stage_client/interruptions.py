@@ -20,7 +20,10 @@ for _route in ("chat", "completions", "speech", "transcriptions", "images"):
 
 
 class Interruption:
-    """The time from the loss of a stage until the request's next output. It includes any further losses."""
+    """One interruption of a request, from the loss of a stage until the request's next output.
+
+    If more stages are lost in that time, they belong to the same interruption.
+    """
 
     def __init__(self, route: str, stage: str, has_sent_output: bool) -> None:
         self._route = route

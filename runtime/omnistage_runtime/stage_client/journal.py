@@ -20,7 +20,8 @@ class Journal:
         self._stages = graph.stages
         self._output_stages = output_stages
         self._input_sources: Mapping[int, list[int]] = {}
-        # For the stages that resume by CONTINUE: their chunks, and how far they had read at the last one.
+        # For each stage that resumes by CONTINUE: its chunks, and how much input it had read at its last
+        # chunk.
         self._emitted: dict[int, EmittedChunks] = {}
         self._input_marks: dict[int, Mark | None] = {}
         # For the other output stages: the client's position in their output.
@@ -31,7 +32,7 @@ class Journal:
 
     @property
     def size(self) -> int:
-        """The bytes of text that it keeps."""
+        """The number of bytes of recorded chunks."""
         return sum(len(emitted.packed) for emitted in self._emitted.values())
 
     def begin_attempt(
@@ -51,7 +52,10 @@ class Journal:
                 self._cursors[stage_id] = StreamCursor(name, earlier.position if earlier else None)
 
     def record(self, stage_id: int, chunk: Chunk) -> bool:
-        """Record a chunk. Return whether it is for the client, and the client has not had it yet."""
+        """Record a chunk, and return whether to send it to the client.
+
+        That is so if it comes from an output stage, and is not a repetition of an earlier attempt's chunk.
+        """
         if self.not_resumable_reason:
             return stage_id in self._output_stages
         emitted = self._emitted.get(stage_id)
@@ -81,7 +85,10 @@ class Journal:
         return bytes(self._emitted[stage_id].packed) if stage_id in self._emitted else b""
 
     def marks(self) -> dict[int, Mark | None]:
-        """Return where each stage is to start. A stage's mark contains that of its upstream stage."""
+        """Return the mark from which each stage is to resume.
+
+        A stage's mark holds the mark of its upstream stage in `after`, so this follows those links.
+        """
         marks = dict(self._input_marks)
         for stage_id, cursor in self._cursors.items():
             mark: Mark | None = cursor.position
@@ -106,7 +113,10 @@ class Journal:
         return sum(self.progress(target) for target in targets)
 
     def disable(self, stage_id: int, why: str) -> None:
-        """Record nothing more. `why` completes a sentence that starts with the stage's name."""
+        """Mark the request as not resumable, and drop what was recorded.
+
+        `why` completes a sentence that starts with the stage's name.
+        """
         if not self.not_resumable_reason:
             self.not_resumable_reason = f"the stage {self._stages[stage_id].model_stage} {why}"
         self.clear()

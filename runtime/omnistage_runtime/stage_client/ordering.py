@@ -1,6 +1,7 @@
-"""Delays a chunk until the tokens that it was computed from have arrived too, over another connection.
+"""Delays a chunk until the tokens that it was computed from have also arrived, over another connection.
 
-Otherwise a client might hear words that the journal lacks, and the next replica would sample different ones.
+Otherwise a client might hear words that are not yet in the journal. If the language model were then lost, its
+next replica would sample different words.
 """
 
 from collections.abc import Iterable

@@ -13,7 +13,7 @@ _CONNECTOR = wiring.EdgeConnector(name="TcpConnector")
 
 
 class RequestListener(Protocol):
-    """An open request, which is given its frames and is told when the connection is lost."""
+    """An open request. It receives the frames that carry its id, and is told when the connection is lost."""
 
     def deliver(self, connection: Connection, frame: Frame) -> None: ...
 
@@ -28,18 +28,21 @@ class StageReplica:
     address: messages.Address
     ready: bool = False
     connection: Connection | None = None
-    """Set while the replica takes new requests. Requests in flight keep the connection that they have."""
+    """The connection for new requests, or None if the replica takes none.
+
+    Requests in flight keep their own reference to the connection.
+    """
     requests: dict[messages.AttemptId, RequestListener] = field(default_factory=dict)
     info: messages.StageInfo | None = None
-    """Its response to `GetStageInfo` on the current connection."""
+    """The replica's response to `GetStageInfo` on the current connection."""
     last_chosen_at: float = 0
     """When it was last chosen for a request."""
     draining: bool = False
-    """Whether it said on its last connection that it is stopping."""
+    """Whether the replica sent `Draining` on its latest connection."""
     unreachable: bool = False
     """Whether the last dial failed."""
     token_mismatch: bool = False
-    """Whether it failed because the peer's proof in the handshake was wrong."""
+    """Whether the last dial failed because the peer's proof in the handshake was wrong."""
 
     async def dial(self, membership: handshake.Membership) -> Connection:
         """Open and return a connection to the replica. Every failure is an OSError."""

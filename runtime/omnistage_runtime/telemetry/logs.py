@@ -1,7 +1,7 @@
-"""The log format. Each record names its request, and no quoted text can pose as a record.
+"""The log format, which adds the request's id to each record and prevents log injection.
 
-Errors quote what users and models wrote. So every line of a record but its first is marked, and characters
-that could move a terminal's cursor are escaped.
+Errors quote text that users and models wrote, which must not look like a separate log record. So every line
+of a record after the first starts with a bar, and characters that could move a terminal's cursor are escaped.
 """
 
 import contextlib
@@ -16,7 +16,7 @@ from omnistage_runtime import current_request
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
 
 request_logger = logging.getLogger("omnistage_runtime.requests")
-"""Has one line, at INFO, for each request that ends in this process."""
+"""The logger that writes one line, at INFO, for each request that ends in this process."""
 
 
 class EscapingFormatter(logging.Formatter):

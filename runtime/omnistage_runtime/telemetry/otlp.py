@@ -1,7 +1,8 @@
 """Sends spans to a collector, as OpenTelemetry's standard variables say.
 
 Given an unknown value, the SDK only warns and uses its default, so values are checked here first.
-A standard value that is not supported turns tracing off, since a cluster may inject it into every pod.
+An unsupported value only turns tracing off, and does not stop the process, because a cluster may inject
+that value into every pod.
 """
 
 import contextlib
@@ -26,7 +27,7 @@ _ENDPOINT = "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT"
 _PROTOCOL = "OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL"
 _UNSUPPORTED = "Tracing is off: %s is %r, and only these are supported: %s."
 _SAMPLERS = "always_on", "always_off", "traceidratio"
-# A setting's variables, of which the first that is set counts, and its values.
+# Maps each setting's variables to its supported values. Of the variables, the first that is set is used.
 _SUPPORTED = {
     ("OTEL_TRACES_EXPORTER",): ("otlp",),
     _PROTOCOL: ("http/protobuf",),
@@ -47,7 +48,7 @@ def is_enabled(env: Mapping[str, str]) -> bool:
             logger.warning(_UNSUPPORTED, variable, value, "; ".join(supported))
             return False
     if not endpoint.startswith(("http://", "https://")):
-        # Its value may hold a password.
+        # The message does not quote the value, which may hold a password.
         raise StartError(f"{name} must be a URL that starts with http:// or https://.")
     if _value(env, "OTEL_TRACES_SAMPLER").endswith("ratio"):
         _check_ratio(*_setting(env, "OTEL_TRACES_SAMPLER_ARG"))
@@ -62,7 +63,7 @@ def tracer(service: str) -> Iterator["Tracer"]:
     from opentelemetry.sdk.trace import TracerProvider
     from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-    # It would quote each malformed `tracestate` that a client sends.
+    # At lower levels, this logger would quote each malformed `tracestate` header that a client sends.
     logging.getLogger("opentelemetry.trace.span").setLevel(logging.ERROR)
     given = resources.OTELResourceDetector().detect()
     resource = resources.Resource.create({resources.SERVICE_NAME: service}).merge(given)
@@ -75,14 +76,17 @@ def tracer(service: str) -> Iterator["Tracer"]:
     try:
         yield provider.get_tracer("omnistage")
     finally:
-        # The SDK's own wait is 30 s, and cannot be set.
+        # Shut down on a thread, because the SDK waits for up to 30 s, and that timeout cannot be set.
         flushing = threading.Thread(target=provider.shutdown, daemon=True)
         flushing.start()
         flushing.join(FLUSH_SECONDS)
 
 
 def _setting(env: Mapping[str, str], *names: str) -> tuple[str, str]:
-    """Return the first of these variables that is set, or else the first of them, with its value."""
+    """Return the name and value of the first variable that is set.
+
+    If none is, return the first name and "".
+    """
     name = next((name for name in names if env.get(name)), names[0])
     return name, _value(env, name)
 

@@ -20,7 +20,10 @@ class RequestScope:
     """What the final log line calls the request."""
     outcome: str = "finished"
     cause: str = ""
-    """A status and a code. Never an error's message, which may quote the request."""
+    """The status and code of the error, if any.
+
+    It is never the error's message, which may quote the request.
+    """
 
     def end_with(self, error: BaseException) -> None:
         """Record that the request failed with this error, or was aborted if it is a cancellation."""
@@ -55,7 +58,7 @@ def mark_span_failed(span: tracing.Span, error: Exception) -> None:
 
 @contextlib.contextmanager
 def track(request: str, name: str, parent: Mapping[str, str]) -> Iterator[RequestScope]:
-    """Serve the request with this id in a span called `name`, and log how the block ended."""
+    """Track the request with this id while the block runs, in a span called `name`. Log how it ended."""
     with (
         current_request.serving(request),
         tracing.span(name, parent, {"omnistage.request_id": request}) as span,

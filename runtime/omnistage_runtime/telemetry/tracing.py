@@ -1,6 +1,7 @@
-"""OpenTelemetry spans, set up by its standard variables. With no endpoint, none of it is even imported.
+"""OpenTelemetry spans, configured by the standard OTEL_* variables.
 
-A span never holds an error's message, which may quote a prompt: only its status and its code.
+OpenTelemetry is not imported unless an endpoint is set. A span holds only an error's status and code, and
+never its message, which may quote a prompt.
 """
 
 import contextlib
@@ -16,7 +17,8 @@ if TYPE_CHECKING:
 
 Attributes: TypeAlias = Mapping[str, str | int | float]
 
-# All that is read of a client's headers, with the lengths that W3C Trace Context asks to be passed on.
+# The only headers of a client that are read, each with the longest value that W3C Trace Context requires to
+# be propagated.
 _HEADERS = {"traceparent": 128, "tracestate": 512}
 
 _tracer: "trace.Tracer | None" = None
@@ -71,7 +73,7 @@ class Span:
 
 
 _NO_SPAN = Span()
-# Neither this nor the provider is OpenTelemetry's global one, which vLLM may want for itself.
+# Omnistage does not use OpenTelemetry's global context or its global provider, because vLLM may use them.
 _current: ContextVar[Span] = ContextVar("span", default=_NO_SPAN)
 
 

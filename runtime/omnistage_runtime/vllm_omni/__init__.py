@@ -1,7 +1,7 @@
 """The code that runs inside vLLM-Omni's stock images. It may import only what those images already have.
 
 A cell is one vLLM-Omni server, and each of its pods is a member. In each pod, the launcher starts
-`vllm serve` commands, and vLLM loads the plugin into their processes. "Upstream" means vLLM-Omni here.
+`vllm serve` commands, and vLLM loads the plugin into their processes.
 
 Modules, from the top layer down:
 

@@ -1,8 +1,8 @@
 """The credentials that a head's API port accepts: a gateway's credential, and the head's own admin key.
 
 A gateway's credential is derived from the pipeline token and the head's address. It does not depend on the
-revision, so a gateway also reaches the cells of other revisions. A pod that takes over a dead head's address
-learns nothing that another head accepts.
+revision, so a gateway also reaches the cells of other revisions. If another pod gets a dead head's address,
+the credential that gateways send to it is useless at any other head.
 """
 
 import hmac
@@ -40,7 +40,7 @@ class GatewayCredentials:
         return any(matches(presented, valid) for presented in header.split(",") for valid in expected)
 
     def _derive(self, host: str) -> list[str]:
-        """Return the credential for the current token, and for the previous one while that is valid."""
+        """Return the credentials for the current token and, while it is still valid, the previous token."""
         token = self._read()
         if token != self._current:
             self._previous = self._current
@@ -56,7 +56,7 @@ class GatewayCredentials:
 
 
 def matches(presented: str, valid: str) -> bool:
-    """Compare two credentials in constant time. The caller's may hold any character."""
+    """Compare two credentials in constant time. `presented` may hold any character."""
     return hmac.compare_digest(presented.encode(errors="replace"), valid.encode())
 
 

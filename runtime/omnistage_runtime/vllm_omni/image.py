@@ -35,7 +35,7 @@ def check() -> str:
 
 
 def release() -> str | None:
-    """Return vLLM-Omni's minor release, such as "0.30". A development build has that of its vLLM."""
+    """Return vLLM-Omni's minor release, such as "0.30". For a development build, use vLLM's minor release."""
     return _minor(_version(["vllm-omni"])) or _minor(_version(_VLLM_NAMES))
 
 

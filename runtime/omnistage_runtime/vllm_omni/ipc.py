@@ -67,7 +67,7 @@ def report_periodically(report: Callable[[], None]) -> None:
 def close_admission(socket_path: Path) -> None:
     """Tell the command that reports to this socket to reject new requests.
 
-    This is the only message in that direction, so it is just a file beside the socket.
+    This is the only message from a launcher to a command, so it is simply a file beside the socket.
     """
     socket_path.with_suffix(_CLOSED_SUFFIX).touch()
 
@@ -78,7 +78,10 @@ def is_admission_closed() -> bool:
 
 
 def exit_with_launcher() -> None:
-    """Kill this process's group once the launcher is gone. A launcher that was killed cannot do that."""
+    """Start a thread that kills this process's group once the launcher is gone.
+
+    A launcher that was itself killed cannot stop its children.
+    """
 
     def watch() -> None:
         with contextlib.suppress(ConnectionError, FileNotFoundError):

@@ -1,7 +1,8 @@
 """The measurements that the plugin takes inside vLLM-Omni's processes, and sends to their launcher.
 
-The launchers of a cell also exchange EngineStats and ApiStats. They all belong to one revision, and so run the
-same version of this code. The gateway and the operator read only `StageLoad`, which is computed from these.
+The launchers of a cell also exchange EngineStats and ApiStats. They all belong to one revision, and so run
+the same version of this code. The gateway and the operator read only `StageLoad`, which is computed from
+these.
 """
 
 from pydantic import BaseModel
@@ -13,30 +14,30 @@ class EngineStats(BaseModel, frozen=True):
     stage_id: int
     pid: int
     max_running: int
-    """How many requests it can run at once: the scheduler's `max_num_seqs`."""
+    """How many requests the engine can run at once: the scheduler's `max_num_seqs`."""
     steps: int = 0
-    """How many steps it has finished."""
+    """How many steps the engine has finished."""
     is_in_step: bool = False
-    """Whether it has begun a step and not finished it."""
+    """Whether the engine has begun a step and not finished it."""
     utilization: float = 0
-    """Its utilization since the previous snapshot, from 0 to 1."""
+    """The share of the engine's capacity that was in use since the previous snapshot, from 0 to 1."""
     waiting: int = 0
-    """The requests that have their input and are not running."""
+    """The number of requests that have their input and are not running."""
     service_seconds: float | None = None
-    """The service time: a moving average of how long it runs one request. None until one has ended."""
+    """A moving average of how long the engine runs one request. It is None until a request has ended."""
 
     # Arrival times are by the head's clock, so that pods can compare them.
     earliest_arrival: float | None = None
-    """When the oldest unfinished request arrived."""
+    """The arrival time of the oldest unfinished request."""
     earliest_arrival_without_input: float | None = None
-    """When the oldest request that waits for an earlier stage arrived.
+    """The arrival time of the oldest request that waits for input from an earlier stage.
 
     Sessions do not count, because they may be waiting for their user.
     """
 
 
 class ApiStats(BaseModel, frozen=True):
-    """A snapshot of the head's API server."""
+    """A snapshot of the head's API server. Each integer is a count."""
 
     http_in_flight: int = 0
     """The HTTP requests and WebSockets in flight, apart from probes."""
@@ -49,12 +50,15 @@ class ApiStats(BaseModel, frozen=True):
     awaiting_output: int = 0
     """The requests that have sent all their input, and whose client is ready for the next output."""
     is_admission_closed: bool = False
-    """Whether it rejects new requests."""
+    """Whether the server rejects new requests, because the cell is draining."""
 
     # Totals since the start.
     admitted: int = 0
+    """The requests that were passed to the engines, apart from the warm-up request."""
     audio_chunks: int = 0
+    """The chunks of finished audio streams, apart from each stream's first chunk."""
     late_audio_chunks: int = 0
+    """The audio chunks that came too late for smooth playback. See `ApiCounters.record_playback`."""
 
 
 class RequestTiming(BaseModel):
@@ -68,4 +72,5 @@ class RequestTiming(BaseModel):
     ended_at: float | None = None
     steps: int = 0
     work_seconds: float = 0
+    """The total duration of the engine steps that included this request."""
     outcome: str = ""

@@ -1,6 +1,6 @@
 """Turns on ZeroMQ's CURVE security for every TCP socket of a cell's processes.
 
-Upstream's sockets accept any peer, and some carry pickles. A CURVE client must know the server's public key
+vLLM-Omni's sockets accept any peer, and some carry pickles. A CURVE client must know the server's public key
 to finish the handshake, and that key never crosses the wire. So a key pair that only the cell's processes
 know authenticates both ends, with no ZAP handler, and also encrypts the messages.
 """
@@ -17,7 +17,10 @@ _KEY_BYTES = 32
 
 
 def new_key() -> str:
-    """Return a value for KEY_VARIABLE. It is random, so a new pipeline token does not split a cell."""
+    """Return a random value for KEY_VARIABLE.
+
+    It is not derived from the pipeline token, so a cell's pods keep the same key when the token is replaced.
+    """
     return secrets.token_hex(_KEY_BYTES)
 
 

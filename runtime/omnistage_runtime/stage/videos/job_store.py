@@ -20,7 +20,7 @@ _RETRY_SECONDS = 10
 
 
 class VideoJobStore:
-    """Starts and keeps video jobs. At a limit it rejects new jobs, and never drops an accepted one."""
+    """Starts and keeps video jobs. At a limit it rejects new jobs, and never drops an accepted job."""
 
     def __init__(
         self, loaded: LoadedStage, membership: handshake.Membership, tasks: asyncio.TaskGroup, folder: Path
@@ -35,7 +35,10 @@ class VideoJobStore:
 
     @contextlib.contextmanager
     def starting(self, request: messages.CreateVideo, files: list[Chunk]) -> Iterator[VideoJob]:
-        """Start a job, and yield it. It is deleted if the block fails, since no client then knows of it."""
+        """Start a job, and yield it.
+
+        If the block raises, the job is deleted, because no client has its id.
+        """
         self._check_capacity(request.wait)
         video = VideoJob(request, self._graph, self._membership, self._folder)
         video.task = self._tasks.create_task(video.run(files))
@@ -54,7 +57,10 @@ class VideoJobStore:
         return video
 
     def page(self, request: messages.ListVideos) -> list[VideoJob]:
-        """Return one page of the accepted jobs. Ids sort by age, so the job `after` need not exist."""
+        """Return one page of the accepted jobs.
+
+        Ids sort by creation time, so the job that `request.after` names need not exist any more.
+        """
         ids = sorted(self._videos, reverse=request.descending)
         if request.after and request.descending:
             ids = [video_id for video_id in ids if video_id < request.after]
@@ -65,6 +71,7 @@ class VideoJobStore:
         return listed[: request.limit]
 
     def count_uncollected(self) -> int:
+        """Return the number of jobs whose video, or failure, no client has fetched yet."""
         return sum(not video.collected for video in self._videos.values())
 
     def close(self) -> None:

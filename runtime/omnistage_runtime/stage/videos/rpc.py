@@ -48,11 +48,11 @@ class VideoRpcHandler:
                 return self._create(request, files)
             case messages.ListVideos() as request:
                 return _records(self._store.page(request))
-            case messages.VideoAction(_, video_id, "status"):
+            case messages.VideoAction(id=video_id, action="status"):
                 return _status(self._store.find(video_id))
-            case messages.VideoAction(_, video_id, "delete"):
+            case messages.VideoAction(id=video_id, action="delete"):
                 return _delete(self._store.find(video_id))
-            case messages.VideoAction(_, video_id, variant):
+            case messages.VideoAction(id=video_id, action=variant):
                 return _content(self._store.find(video_id), variant)
 
     async def _create(self, request: messages.CreateVideo, files: list[Chunk]) -> AsyncGenerator[Chunk, None]:
@@ -87,7 +87,10 @@ async def _delete(video: VideoJob) -> AsyncGenerator[Chunk, None]:
 
 
 async def _content(video: VideoJob, variant: str) -> AsyncGenerator[Chunk, None]:
-    """Yield the job's object with the file's length, then the bytes, even if the job is then deleted."""
+    """Yield the job's API object with the file's length, and then the file's bytes.
+
+    A download that has begun continues even if the job is deleted.
+    """
     if video.failure:
         raise RequestError(f"The video failed: {video.failure.message}", 409, code="video_failed")
     if not video.ended.is_set():

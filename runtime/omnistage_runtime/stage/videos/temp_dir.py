@@ -17,7 +17,8 @@ def folder() -> Iterator[Path]:
     for other in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
         with contextlib.suppress(OSError), _locked(other):
             shutil.rmtree(other)
-    # It takes its name only once it is locked, or a stage that starts beside this one might remove it.
+    # The folder gets its final name only once it is locked. Otherwise a stage that starts at the same time
+    # might remove it.
     draft = Path(tempfile.mkdtemp(prefix=f".{_PREFIX}"))
     with _locked(draft):
         own = draft.rename(draft.with_name(draft.name.removeprefix(".")))

@@ -32,7 +32,10 @@ class VideoJob:
     """Generates one video, and keeps it until it expires. `record` is the job's object in the API."""
 
     task: asyncio.Task[None]
-    """The task that awaits `run`. The job exists while this runs, so cancelling it deletes the job."""
+    """The task that awaits `run`.
+
+    The job exists as long as the task runs, so cancelling the task deletes the job.
+    """
 
     def __init__(
         self,
@@ -69,7 +72,8 @@ class VideoJob:
             stage = self._graph.stages[max(self._request.route)].model_stage
             self._fail(requests.to_request_error(error, self.id, stage))
         files.clear()
-        # A task group that is already failing swallows a cancellation.
+        # A task group that is already failing swallows a cancellation, so check again whether the job was
+        # deleted.
         if not self.is_deleted:
             await asyncio.sleep(KEEP_SECONDS)
 
@@ -91,7 +95,7 @@ class VideoJob:
             attempt.announce(
                 generation_calls.build(request.route, request.file_stages, request.params, files)
             )
-            # The job may wait long, and the stages get their own copies.
+            # Free the files, because the job may wait for a long time. The stages get their own copies.
             files.clear()
             async for _, chunk in attempt.receiver.chunks():
                 self._update_progress(chunk)
@@ -113,7 +117,9 @@ class VideoJob:
                 connection = await self._dial(replica)
                 stack.callback(connection.close)
                 connections.append(connection)
-            attempt_id = messages.AttemptId(messages.VIDEO_ID_PREFIX + self._request.attempt_id.request, 1)
+            attempt_id = messages.AttemptId(
+                messages.VIDEO_ID_PREFIX + self._request.attempt_id.request, attempt=1
+            )
             attempt = attempts.RequestAttempt(self._graph, attempt_id, replicas)
             for replica, connection in zip(replicas.values(), connections, strict=True):
                 readers.create_task(replica.read(connection))
@@ -133,7 +139,8 @@ class VideoJob:
             self.record |= {"status": "in_progress", "progress": percent}
 
     def _fail(self, error: RequestError) -> None:
-        # This is a copy, because a traceback would keep the job's tensors for as long as its record.
+        # Store a copy of the error. The original's traceback would keep the job's tensors in memory until the
+        # job expires.
         self.failure = RequestError(error.message, error.status, error.param, error.code, error.retry_after)
         code = error.code or ("invalid_request" if error.status < 500 else "server_error")
         self._end(

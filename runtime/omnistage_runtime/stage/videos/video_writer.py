@@ -16,7 +16,7 @@ class VideoWriter:
     def __init__(self, stem: Path) -> None:
         self.paths = {"video": stem.with_suffix(".mp4"), "thumbnail": stem.with_suffix(".webp")}
         self.stored_bytes = 0
-        self._open = contextlib.ExitStack()
+        self._open_files = contextlib.ExitStack()
         self._mp4: encode.Mp4Writer | None = None
         self._audio: Chunk | None = None
         self._frame_count = 0
@@ -38,12 +38,12 @@ class VideoWriter:
         await threads.run_to_completion(self._mp4.finish)
         self.stored_bytes = sum(path.stat().st_size for path in self.paths.values())
         seconds = f"{round(self._frame_count / self._fps, 3):g}"
-        self._open.close()
+        self._open_files.close()
         self._mp4 = None
         return {"size": self._size, "seconds": seconds, "fps": self._fps, "num_frames": self._frame_count}
 
     def discard(self) -> None:
-        self._open.close()
+        self._open_files.close()
         self._mp4 = self._audio = None
         for path in self.paths.values():
             path.unlink(missing_ok=True)
@@ -54,7 +54,7 @@ class VideoWriter:
             self._fps = chunk.meta["fps"]
             self._size = f"{frames.shape[2]}x{frames.shape[1]}"
             self.paths["thumbnail"].write_bytes(encode.image(frames[0], "webp"))
-            self._mp4 = self._open.enter_context(encode.Mp4Writer(self.paths["video"], self._fps))
+            self._mp4 = self._open_files.enter_context(encode.Mp4Writer(self.paths["video"], self._fps))
         if self._audio:
             self._mp4.add_sound(self._audio.tensors["audio"], self._audio.meta["sample_rate"])
             self._audio = None

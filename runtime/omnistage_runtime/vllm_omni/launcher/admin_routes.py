@@ -1,6 +1,6 @@
 """The probes, metrics and load endpoint of a member's pod.
 
-Upstream's headless commands have no endpoint, and the head's /health does not cover the whole cell.
+vLLM-Omni's headless commands have no endpoint, and the head's /health does not cover the whole cell.
 """
 
 import contextlib
@@ -36,7 +36,8 @@ async def serving(env: LaunchEnv, cell: CellState, monitor: MemberMonitor) -> As
         return admin_server.metrics_response(server_metrics + prometheus_client.generate_latest(registry))
 
     async def cell_load(request: web.Request) -> web.Response:
-        # No credential is needed. A gateway sends its own, to learn without traffic whether it is valid.
+        # No credential is needed here. But a gateway sends its credential anyway, to learn whether the head
+        # accepts it before any client's request arrives.
         presented = request.headers.get(credentials.HEADER)
         if presented is not None and not gateways.accepts(env.host, presented):
             raise web.HTTPUnauthorized(headers={credentials.REJECTED_HEADER: "true"})
@@ -47,7 +48,8 @@ async def serving(env: LaunchEnv, cell: CellState, monitor: MemberMonitor) -> As
 
     routes: dict[str, admin_server.Handler] = {
         "/health": health,
-        # A launcher exits by itself when one of its processes fails, so it only has to respond.
+        # A launcher exits by itself when one of its processes fails, so the liveness probe only checks that
+        # it responds.
         "/live": admin_server.always_healthy,
         "/metrics": metrics,
         load.PATH: cell_load,

@@ -12,13 +12,16 @@ from omnistage_runtime.vllm_omni.launcher.serve_process import ServeProcess
 
 POLL_SECONDS = 0.5
 UNREADY_AFTER_SECONDS = 60.0
-"""A slower response makes the cell unready. Upstream decodes and transcodes uploads on its event loop."""
+"""The cell becomes unready if /health takes longer than this to respond.
+
+The timeout is long, because vLLM-Omni decodes and transcodes uploads on its event loop.
+"""
 FAILED_AFTER_SECONDS = 600.0
 """The cell fails if a server that was once healthy has not been healthy for this long."""
 
 
 async def watch(url: str, server: ServeProcess, cell: CellState) -> NoReturn:
-    """Keep the head's `is_api_healthy` up to date. Raise StageExitError once the server has failed for good."""
+    """Keep the head's `is_api_healthy` up to date. Raise StageExitError if the server cannot recover."""
     healthy_at = None
     had_error_status = False
     async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=UNREADY_AFTER_SECONDS)) as http:
@@ -28,8 +31,8 @@ async def watch(url: str, server: ServeProcess, cell: CellState) -> NoReturn:
             if is_healthy:
                 healthy_at = time.monotonic()
             elif healthy_at and status and had_error_status:
-                # Upstream never takes a replica back. The wait for a second error left time for a more
-                # exact cause to be reported.
+                # vLLM-Omni never recovers from a dead engine. This waits for a second error in a row only so
+                # that a more exact cause has time to be reported.
                 raise server.failure(f"vLLM-Omni's /health returns {status}: an engine has died.")
             elif healthy_at and time.monotonic() - healthy_at > FAILED_AFTER_SECONDS:
                 raise server.failure(f"vLLM-Omni's API has not responded for {FAILED_AFTER_SECONDS:g} s.")

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from omnistage_api.contract.load import StageLoad
 from omnistage_runtime.vllm_omni.stats import ApiStats, EngineStats
 
-# Stages that run one after another are each busy for a part of the time. To follow the busiest stage of every
-# instant would add those parts up. So the bottleneck is the stage with the most load over about this long.
+# The bottleneck is the stage with the highest average load over about this long. It is not chosen anew at
+# each instant: stages that run one after another are each busy for a part of the time, and the cell's load
+# would then be the sum of those parts.
 _AVERAGING_SECONDS = 10
 _DEFAULT_SERVICE_SECONDS = 5.0
 
@@ -41,7 +42,10 @@ class CellLoadAggregator:
         self._limit: int | None = None
 
     def add(self, engines: Sequence[tuple[str, EngineStats]], elapsed: float) -> None:
-        """Account for `elapsed` seconds in which these stats held. Each comes with the name of its stage."""
+        """Account for `elapsed` seconds in which these stats held.
+
+        `engines` has pairs of a stage's name and stats.
+        """
         stages = _by_stage(engines)
         if not stages:
             return

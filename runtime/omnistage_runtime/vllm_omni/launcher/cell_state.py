@@ -1,8 +1,9 @@
 """The state of every member of a cell, as one member knows it. A launcher takes all its decisions from this.
 
-A member writes only its own state, and `heartbeat` brings it the others. The cell has *formed* once all
-members have joined. Until then members may join and leave freely, because none has registered with the head.
-After that, upstream cannot take a member back, so the first one that leaves ends the cell.
+A member writes only its own state, and receives the other members' states through `heartbeat`. The cell has
+*formed* once all members have joined. Until then members may join and leave freely, because none has
+registered with the head. After that, vLLM-Omni cannot accept a member again, so the cell ends as soon as any
+member leaves.
 """
 
 import asyncio
@@ -20,13 +21,16 @@ HEAD = 0
 
 
 class LoadPhase(IntEnum):
-    """One of the two phases in which the stages of a cell load."""
+    """A phase in which some of a cell's stages load.
+
+    NONE means that neither of the two phases has finished.
+    """
 
     NONE = 0
     REQUIRED = 1
     """The replicas that the head needs before it can serve."""
     LATE = 2
-    """Further replicas of the head's own stage, which the head accepts only once it serves."""
+    """Further replicas of the head's own stage. The head accepts them only once its API server is up."""
 
 
 class MemberState(BaseModel, frozen=True):
@@ -35,16 +39,16 @@ class MemberState(BaseModel, frozen=True):
     name: str
     """How messages refer to the member."""
     loaded: LoadPhase = LoadPhase.NONE
-    """The last phase that it has finished."""
+    """The last phase that the member has finished."""
     stopping: bool = False
     fault: str = ""
-    """What happened to it, as words that follow its name."""
+    """Why the member failed or was lost, if it was. It completes a sentence that starts with its name."""
     engines: list[tuple[str, EngineStats]] = []
-    """The stats of its engines, each with the name of its stage."""
+    """The stats of the member's engines, each with the name of its stage."""
 
     # Only the head sets the rest.
     accepts_workers: bool = False
-    """Whether upstream would respond to a worker's registration and handshake at once."""
+    """Whether vLLM-Omni would respond to a worker's registration and handshake at once."""
     zmq_key: str = ""
     """The key of the cell's ZeroMQ sockets."""
     is_api_healthy: bool = False
@@ -53,6 +57,7 @@ class MemberState(BaseModel, frozen=True):
     """Whether the warm-up is over."""
     api: ApiStats = ApiStats()
     is_drained: bool = False
+    """Whether the head has finished waiting for the requests in flight."""
 
 
 class CellState:
@@ -104,7 +109,7 @@ class CellState:
 
     @property
     def stopping(self) -> bool:
-        """Whether this member has been told to stop, or any member of a cell that has formed."""
+        """Whether this member has been told to stop. Once the cell has formed, whether any member has."""
         if self.formed:
             return any(member.stopping for member in self.members.values())
         return self.own.stopping
@@ -130,9 +135,10 @@ class CellState:
         self._set({self.index: self.own.model_copy(update=changes)})
 
     def merge(self, members: Mapping[int, MemberState]) -> None:
-        """Take in a heartbeat, which has one worker's state, or all the states that the head knows."""
+        """Apply a heartbeat. A worker's heartbeat has its own state, and the head's has all known states."""
         if not self.is_head and not self.formed:
-            # A member that the head has left out has gone.
+            # Forget the other members first, because a member that is missing from the head's heartbeat has
+            # left.
             self.members = {self.index: self.own}
         if not (self.formed and self.end_reason):
             self._set({index: state for index, state in members.items() if index != self.index})

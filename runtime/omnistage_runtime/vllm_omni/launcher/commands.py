@@ -1,6 +1,6 @@
 """The `vllm serve` command lines and the deploy file of one member of a cell.
 
-Nothing here touches a process or a file, so the tests can give upstream's parser exactly what a pod runs.
+Nothing here touches a process or a file, so the tests can give vLLM-Omni's parser exactly what a pod runs.
 """
 
 import json
@@ -14,12 +14,13 @@ from omnistage_api.contract import cell_connectors
 from omnistage_api.contract.cell_member import API_PORT, CONNECTOR, MASTER_PORT, Member, MemberStage
 
 OMNI_HEARTBEAT_TIMEOUT_SECONDS = 300
-"""Upstream's own heartbeat timeout, after which its head drops a replica for good, even one that was busy.
+"""The value of vLLM-Omni's `--omni-heartbeat-timeout`.
 
-It can be long, because the launchers notice a dead member sooner.
+After this long without a heartbeat, the head drops a replica permanently, even if the replica was only busy.
+The timeout can be long, because the launchers' own heartbeats detect a dead member sooner.
 """
 _MIDDLEWARE_PACKAGE = "omnistage_runtime.vllm_omni.plugin.middleware"
-# The last one sees a request first.
+# The middleware that is listed last is the first to see a request.
 _MIDDLEWARE = (
     "voices.SharedVoices",
     "screening.Screening",
@@ -37,7 +38,10 @@ class ServeCommand(NamedTuple):
     """The arguments after the program's name, from `serve` on."""
     env: dict[str, str]
     joins_late: bool = False
-    """Whether it starts only once the head serves. It would give up on a loading head after five minutes."""
+    """Whether the command starts only once the head's API server is up.
+
+    If it started earlier, it would time out after five minutes while the head was still loading.
+    """
 
 
 def for_member(
@@ -68,9 +72,9 @@ def for_member(
     }
     if member.size == 1:
         first, *others = member.stages
-        # With several stages, upstream gives each one its `env` from the deploy file.
+        # With several stages, vLLM-Omni gives each one its `env` from the deploy file.
         env = {} if others else first.env
-        return [ServeCommand(None, _arguments(model, server | _overrides(first)), env)]
+        return [ServeCommand(stage_id=None, arguments=_arguments(model, server | _overrides(first)), env=env)]
     headless = common | {"headless": True, "omni-replica-address": host}
     commands: list[ServeCommand] = []
     for stage in member.stages:
@@ -114,7 +118,9 @@ def deploy_text(member: Member, *, host: str, connector_port: int | None = None)
 def _with_address(connector: Json, host: str, port: int | None) -> Json:
     extra = dict(connector["extra"])
     traits = cell_connectors.traits_of(connector["name"])
-    # A sender that listens keeps `auto`, or the head would advertise the host in its own file for every pod.
+    # Replace `host: auto` by this pod's address, unless the connector's sender listens for connections. For
+    # such a connector, the head tells receivers where each sender is. If the head's deploy file named a host,
+    # the head would give out that one host for the senders in every pod.
     if traits.host_is_own_address and not traits.listens and extra.get("host") == "auto":
         extra["host"] = host
     if port and connector["name"] == CONNECTOR:
@@ -125,7 +131,7 @@ def _with_address(connector: Json, host: str, port: int | None) -> Json:
 class _LiteralDumper(yaml.SafeDumper):
     """A YAML dumper that quotes and escapes every string.
 
-    Upstream reads the file with OmegaConf, which expands `${...}`, and reads a bare `1e5` as a number.
+    vLLM-Omni reads the file with OmegaConf, which expands `${...}`, and reads a bare `1e5` as a number.
     """
 
     def ignore_aliases(self, data: Any) -> bool:

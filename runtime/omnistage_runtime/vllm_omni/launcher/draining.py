@@ -1,4 +1,7 @@
-"""Waits, on the head, for the requests and videos of a stopping cell. Upstream aborts them on SIGTERM."""
+"""Waits, on the head, until the requests and videos of a stopping cell have finished.
+
+vLLM-Omni would abort them on SIGTERM.
+"""
 
 import asyncio
 import time
@@ -9,9 +12,10 @@ from omnistage_api.v1alpha1.policies import Timeouts
 from omnistage_runtime.vllm_omni.stats import ApiStats
 
 NOTICE_SECONDS = 5.0
-"""New requests are still accepted for this long, while the probes fail and the gateways learn of it."""
+"""How long a stopping cell still accepts requests, while its probes fail and the gateways notice that."""
 POLL_SECONDS = 0.1
-# Until the head reports that admission is closed, its stats may lack the last requests that it accepted.
+# The shortest wait for the API server to report that admission is closed. Until it does, its stats may lack
+# the last requests that it accepted.
 _CLOSING_SECONDS = 5.0
 
 _SOCKET_TABLES = (Path("/proc/net/tcp"), Path("/proc/net/tcp6"))
@@ -50,7 +54,7 @@ def _pending_timeouts(timeouts: Timeouts, api: ApiStats, is_sending: bool, had_v
 
 
 def _is_sending(port: int) -> bool:
-    """Return whether the kernel still holds the end of a response from this port, for a slow client."""
+    """Return whether the kernel has unsent bytes for a client of this port, as it does for a slow client."""
     for table in filter(Path.exists, _SOCKET_TABLES):
         for line in table.read_text().splitlines():
             _, local_address, _, state, queues, *_ = line.split()

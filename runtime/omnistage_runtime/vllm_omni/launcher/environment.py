@@ -18,7 +18,7 @@ _LOOPBACK = "127.0.0.1"
 _DEFAULT_ENV = children.DEFAULT_ENV | {
     "VLLM_LOGGING_COLOR": "0",
     "VLLM_NO_USAGE_STATS": "1",
-    # A stage's ranks are all in one pod, and their sockets accept any peer.
+    # Gloo's sockets accept any peer, so keep them on loopback. A stage's ranks are all in one pod.
     "GLOO_SOCKET_IFNAME": "lo",
 }
 
@@ -36,7 +36,7 @@ class LaunchEnv:
     admin_header_file: Path
     """The file to which the head writes its admin key."""
     log: Callable[[bytes], object]
-    """Receives upstream's output."""
+    """Receives vLLM-Omni's output."""
     report: Callable[[str], None]
     """Receives the launcher's progress messages."""
     api_port: int = API_PORT
@@ -55,7 +55,7 @@ class LaunchEnv:
     def variables(self, member: Member) -> dict[str, str]:
         """Return the environment variables that all commands of the member get."""
         # Only vLLM's own KV connectors need to be reachable from another pod.
-        is_reachable = member.size > 1 and _sets(member.deploy, "kv_transfer_config")
+        is_reachable = member.size > 1 and _has_setting(member.deploy, "kv_transfer_config")
         defaults = {
             # If this is not set, vLLM looks for a route to a public address.
             "VLLM_HOST_IP": self.host if is_reachable else _LOOPBACK,
@@ -84,8 +84,8 @@ class LaunchEnv:
         return env
 
 
-def _sets(value: object, key: str) -> bool:
+def _has_setting(value: object, key: str) -> bool:
     """Return whether the key has a value at any depth of nested dicts and lists."""
     if isinstance(value, dict):
-        return bool(value.get(key)) or _sets(list(value.values()), key)
-    return isinstance(value, list) and any(_sets(item, key) for item in value)
+        return bool(value.get(key)) or _has_setting(list(value.values()), key)
+    return isinstance(value, list) and any(_has_setting(item, key) for item in value)

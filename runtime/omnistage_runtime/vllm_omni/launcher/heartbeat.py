@@ -1,8 +1,10 @@
 """The heartbeat connections from each worker's launcher to the head's, which keep their CellStates equal.
 
-Upstream's workers never watch their head, and its head takes 30 s to notice that a worker is gone. Here a
-closed connection shows at once that a member has ended, and a silent one shows a lost node. Each line is a
-JSON object of member states by index. A worker sends its own state, and the head sends all states.
+vLLM-Omni's workers never watch their head, and its head takes 30 s to notice that a worker is gone. Here a
+closed connection shows at once that a member has ended, and a silent connection shows a lost node.
+
+Each line is a JSON object of member states by index. A worker sends its own state, and the head sends all
+states. The handshake admits only members of the same cell and revision.
 """
 
 import asyncio
@@ -19,7 +21,10 @@ from omnistage_runtime.vllm_omni.launcher.cell_state import HEAD, CellState, Mem
 HEARTBEAT_SECONDS = 2.0
 TIMEOUT_SECONDS = 12.0
 LOADING_TIMEOUT_SECONDS = 120.0
-"""Reading weights can stall a whole container, and no request waits for a cell that is loading."""
+"""The timeout until the cell is ready.
+
+It is long, because reading weights can pause a whole container, and no request waits for a loading cell.
+"""
 RETRY_SECONDS = 0.5
 _CONNECT_SECONDS = 3
 _MAX_LINE_BYTES = 1 << 20
@@ -40,7 +45,10 @@ class HeartbeatChannel:
         self._report = report
         self._tasks: set[asyncio.Task[None]] = set()
         self.head_address = ""
-        """The address of the head that passed the handshake. Its DNS name may still be an earlier pod's."""
+        """The IP address of the head that passed the handshake.
+
+        Commands use it instead of the head's DNS name, which may still resolve to an earlier pod.
+        """
 
     @contextlib.asynccontextmanager
     async def running(self, host: str) -> AsyncIterator[None]:
@@ -72,7 +80,8 @@ class HeartbeatChannel:
             async with asyncio.timeout(_CONNECT_SECONDS):
                 await handshake.as_listener(reader, writer, self._membership, HEAD)
                 first = _STATES.validate_json(await reader.readuntil())
-            # A restarted worker is disconnected while its previous container is still listed. It retries.
+            # If a restarted worker's previous container is still listed as a member, this loop does nothing,
+            # and the connection closes. The worker then retries.
             for index in first.keys() & self._cell.absent:
                 self._report(f"Joined by {first[index].name}")
                 self._cell.merge(first)

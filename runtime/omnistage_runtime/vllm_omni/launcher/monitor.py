@@ -83,7 +83,8 @@ class MemberMonitor:
         return self._watchdog.check(self._signals(own_engines, all_engines), elapsed)
 
     def _stage_name(self, stage_id: int) -> str:
-        # A server whose stages were guessed may run more stages than the plan has.
+        # For some models the plan only guesses the stages, so the server may run more stages than the plan
+        # has.
         return self._stage_names.get(stage_id, f"stage {stage_id}")
 
     def _with_diffusion_progress(self, engine: EngineStats) -> EngineStats:

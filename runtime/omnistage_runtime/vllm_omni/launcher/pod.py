@@ -84,7 +84,8 @@ class MemberPod:
             try:
                 await self._run_until_cell_ends(servers)
             except StageExitError as error:
-                # The other members learn of it while the processes exit, which can take a driver seconds.
+                # Tell the other members before stopping the processes, because a device driver can take
+                # seconds to let a process exit.
                 cell.update(fault=f"failed: {error}")
                 raise
             finally:
@@ -114,7 +115,8 @@ class MemberPod:
         await _listen(servers, admin_routes.serving(self._env, self.cell, launcher.monitor))
         launcher.report_step(f"Looking for {self._member.model}")
         model = await weights.find(self._member, dataclasses.replace(self._env, report=launcher.report_step))
-        # A member joins only once it has its weights, so that another's failure cannot end its download.
+        # A member joins the cell only once it has its weights, so that another member's failure cannot
+        # interrupt its download.
         await _listen(servers, self._heartbeat.running(self._env.host))
         await launcher.run(model, lambda: self._heartbeat.head_address or self._env.host)
 
@@ -125,7 +127,7 @@ def _print_progress(message: str) -> None:
 
 def _prepare_container(member: Member, env: LaunchEnv) -> None:
     """Check the address and the image, set the platform's variables, and clear /dev/shm."""
-    # Upstream writes its ZeroMQ addresses with no brackets, and never turns on the sockets' IPv6 option.
+    # vLLM-Omni writes its ZeroMQ addresses with no brackets, and never turns on the sockets' IPv6 option.
     if member.size > 1 and ":" in env.host:
         raise StageExitError(
             f"vLLM-Omni cannot connect a cell's pods over IPv6, and this pod's address is {env.host}. "

@@ -19,7 +19,8 @@ from omnistage_runtime.vllm_omni.launcher.monitor import MemberMonitor
 _PROGRAM = ("-m", "omnistage_runtime.vllm_omni.serve")
 # The exit statuses of a process that its parent has stopped.
 _STOPPED_STATUSES = (0, -signal.SIGTERM, 128 + signal.SIGTERM)
-# The hub client's errors. They occur for another repository that the model refers to.
+# The hub client's errors for a missing model. The model itself was found before the command started, so they
+# are about another repository that the model refers to.
 _NO_MODEL_ERRORS = (
     "GatedRepoError",
     "RepositoryNotFoundError",
@@ -102,7 +103,7 @@ class ServeProcess:
         raise self._explain(failure)
 
     def failure(self, symptom: str, status: int = 1) -> StageExitError:
-        """Return the error to exit with. An error in the log says more than the symptom, so it goes first."""
+        """Return the error to exit with. If the log has an error, the message gives it before the symptom."""
         logged_error = self.log.root_error
         if logged_error.startswith(_NO_MODEL_ERRORS):
             status = wiring.EXIT_NO_MODEL
@@ -115,7 +116,8 @@ class ServeProcess:
         if dev_shm.is_full():
             message += f" {dev_shm.FOLDER} is full."
         if status < 0 and status not in (-signal.SIGTERM, -signal.SIGABRT):
-            # It had no time to log anything, so an error in the log belongs to some request.
+            # The signal left the process no time to log anything. So any error in the log is about some
+            # request, and is not the cause.
             return StageExitError(f"{self.name}: {message}", children.failure_status(status), self.log.lines)
         return self.failure(message, 1 if status > 0 else children.failure_status(status))
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from omnistage_runtime.vllm_omni.stats import ApiStats, EngineStats
 
-# One hang makes other stages look hung too. Those signals get more time, so that the faulty pod exits first.
+# When one stage hangs, the other stages get no input and the cell makes no progress. Those two signals get
+# extra time, so that the pod with the hung stage is the first to exit.
 NO_INPUT_MARGIN_SECONDS = 2.0
 NO_PROGRESS_MARGIN_SECONDS = 4.0
 # An engine may compile its model for its first request. A short limit would then end every new cell.
@@ -58,7 +59,10 @@ class StallWatchdog:
 
 
 def process_signal(key: Hashable, stage_id: int | None, reports: int) -> StallSignal:
-    """Return the signal that a process has stopped sending its stats. With no stage, it is the API server."""
+    """Return the signal that a process has stopped sending its stats.
+
+    `stage_id` is None for the API server.
+    """
     name = "vLLM-Omni's API server" if stage_id is None else "Its engine's process"
     return StallSignal(
         key=(key, "frozen"),
@@ -109,7 +113,8 @@ def cell_signal(all_engines: Sequence[EngineStats], api: ApiStats) -> StallSigna
 def _lacks_input(engine: EngineStats, all_engines: Sequence[EngineStats]) -> bool:
     """Return whether the engine waits for the input of a request that no earlier stage still has.
 
-    If an earlier stage had that request, running or queued, its oldest request would be at least as old.
+    The stats do not list requests, so this compares arrival times. If an earlier stage still had that
+    request, running or queued, the oldest request of that stage would be at least as old.
     """
     if engine.earliest_arrival_without_input is None:
         return False

@@ -1,11 +1,11 @@
 """Starts a member's `vllm serve` commands in a safe order, and watches them until one fails.
 
-Upstream gives a worker 300 s to reach its head, and a stage measures its device's free memory as it loads. So
-a worker starts only when the head can respond to it, and a stage starts only when the earlier stages on its
-devices have loaded.
+vLLM-Omni gives a worker 300 s to reach its head, and a stage measures its device's free memory as it loads.
+So a worker starts only when the head can respond to it, and a stage starts only when the earlier stages on
+its devices have loaded.
 
 The order cannot deadlock. The head's own stage loads first, and needs no other stage. The head then accepts
-all required replicas in parallel, and no required replica waits for a late one.
+all replicas of `LoadPhase.REQUIRED` in parallel, and none of them waits for a replica of `LoadPhase.LATE`.
 """
 
 import asyncio
@@ -38,7 +38,10 @@ class MemberLauncher:
         self._drain_timed_out = False
         self.monitor = MemberMonitor(member, env, cell)
         self.last_step = ""
-        """The last step that it reported. If the start takes too long, this is where it was stuck."""
+        """The last startup step that was reported.
+
+        If the start takes too long, it shows where it was stuck.
+        """
 
     @property
     def last_lines(self) -> list[str]:
@@ -97,7 +100,8 @@ class MemberLauncher:
     async def stop(self, grace_seconds: float) -> None:
         """End all processes of the commands."""
         if self._drain_timed_out:
-            # Kill them, so that an unfinished stream breaks, and does not end as if it were complete.
+            # Kill the processes at once, so that an unfinished stream breaks, and does not end as if it were
+            # complete.
             grace_seconds = 0
         await asyncio.gather(*(server.stop(grace_seconds) for server in self._servers))
 
@@ -177,10 +181,14 @@ class MemberLauncher:
         cell.update(loaded=phase)
 
     async def _load_after(self, server: ServeProcess, earlier: list[ServeProcess]) -> None:
-        """Load one command, after those of the earlier commands that share a device with it."""
+        """Start one command, and wait until it has loaded.
+
+        It first waits for each command in `earlier` with which it shares a device.
+        """
         for other in earlier:
             if set(other.stages[0].devices) & set(server.stages[0].devices):
                 await other.loaded.wait()
+        # `_start_head` has already started the head's first command.
         is_started = self._cell.is_head and not earlier
         if not is_started:
             await self._start(server)

@@ -17,7 +17,7 @@ from omnistage_runtime.vllm_omni.launcher.environment import LaunchEnv
 from omnistage_runtime.vllm_omni.model_outputs import OUTPUTS_PATH, ModelOutputs
 
 SWITCH_VARIABLE = "OMNISTAGE_WARM_UP"
-"""Setting it to 0 turns the warm-up off."""
+"""The environment variable that turns the warm-up off, if it is set to 0."""
 SETTLE_SECONDS = 2.0
 """How long to wait after an error, so that an engine's death is noticed and reported as the cause."""
 
@@ -39,7 +39,7 @@ class WarmUpError(Exception):
 
 
 def request_for(modalities: list[str], voice: str | None) -> WarmUpRequest | None:
-    """Return a request that reaches the last stage, or None for a model such as a robot's policy."""
+    """Return a request that reaches the last stage, or None for other models, such as a robot policy."""
     if "video" in modalities:
         return WarmUpRequest("/v1/videos/sync", form=_IMAGE_REQUEST | {"aspect_ratio": "1:1"})
     if "image" in modalities:
@@ -83,7 +83,8 @@ async def _warm_up(http: aiohttp.ClientSession, report: Callable[[str], None]) -
         quoted = body[:_QUOTED_CHARACTERS].decode(errors="replace")
         outcome = f"The warm-up request got {response.status}: {quoted}"
         await asyncio.sleep(SETTLE_SECONDS)
-        # A diffusion pipeline checks a request in its worker, and upstream reports that as its own error.
+        # A diffusion pipeline validates a request in its worker, and vLLM-Omni reports a rejection there as a
+        # server error. So with diffusion, a 5xx does not show that the cell is broken.
         if _is_server_error(response.status) and not outputs.has_diffusion:
             raise WarmUpError(outcome)
         report(outcome)
@@ -98,7 +99,10 @@ def _is_server_error(status: int) -> bool:
 
 
 async def _built_in_voice(http: aiohttp.ClientSession) -> str | None:
-    """Return a voice that was not uploaded. A client's bad upload would stop every new cell from starting."""
+    """Return one of the model's own voices, or None.
+
+    An uploaded voice is never used, because one bad upload would then stop every new cell from starting.
+    """
     async with http.get("/v1/audio/voices") as response:
         listing = await response.json() if response.ok else {}
     uploaded = {voice["name"].lower() for voice in listing.get("uploaded_voices", [])}

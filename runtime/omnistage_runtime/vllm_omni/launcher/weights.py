@@ -2,11 +2,11 @@
 
 A missing model then gives a clear error, and the pods of a cell download in parallel.
 
-It downloads no more than upstream would. The head gets the whole repository, and a worker gets the top-level
-weights. A modular Diffusers repository holds several variants, and only upstream can choose among them.
+It downloads no more than vLLM-Omni would. The head gets the whole repository, and a worker gets the top-level
+weights. A modular Diffusers repository holds several variants, and only vLLM-Omni can choose among them.
 
-Upstream's head downloads `main`, whatever revision it is given. So any other revision is downloaded whole,
-and is passed to upstream as a folder.
+vLLM-Omni's head downloads `main`, whatever revision it is given. So any other revision is downloaded whole,
+and is passed to vLLM-Omni as a folder.
 
 The hub's client cannot be interrupted, so it runs in a child process, as `python -m` of this module.
 """
@@ -34,7 +34,7 @@ _WEIGHT_SUFFIXES = {".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".o
 
 
 async def find(member: Member, env: LaunchEnv) -> str:
-    """Return the model id or path to pass to upstream. Raise StageExitError if the model is not available."""
+    """Return the model id or path to pass to vLLM-Omni. Raise StageExitError if the model is unavailable."""
     model = member.model
     variables = env.with_plugin(env.variables(member) | member.stages[0].env)
     uses_modelscope = variables.get("VLLM_USE_MODELSCOPE", "").lower() in ("1", "true")
@@ -85,15 +85,17 @@ async def _download_in_child(member: Member, env: LaunchEnv, variables: dict[str
 
 
 def fetch(model: str, revision: str, report: Callable[[str], None], *, head: bool) -> str:
-    """Download what this member needs of the model, and return the id or folder to pass to upstream."""
+    """Download what this member needs of the model, and return the id or folder to pass to vLLM-Omni."""
     from omnistage_runtime import hub
 
     offline = hub.is_offline()
     pinned = revision != _DEFAULT_REVISION
-    # This file is never downloaded: MiniMax-H3 treats a folder that has it as another kind of release.
+    # Never download the modular index itself: MiniMax-H3 treats a folder that has it as another kind of
+    # release.
     if _MODULAR_INDEX in hub.list_files(model, revision):
         folder = hub.download(model, revision, [] if offline else [_INDEX], report)
-        # Offline and without that file, upstream's head would ask the cache for every variant.
+        # In offline mode and without the modular index, vLLM-Omni's head would look for every variant in the
+        # cache. So it is given the folder instead of the model's id.
         use_folder = offline and not (folder / _MODULAR_INDEX).exists()
     else:
         folder = hub.download(model, revision, ["*"] if head or pinned else _TOP_LEVEL_FILES, report)

@@ -1,12 +1,12 @@
 """The vLLM plugin, which is Omnistage's code inside vLLM-Omni's own processes.
 
-Most of it patches upstream's classes. It observes them for the launcher, closes ports, or fixes a bug.
+Most of it patches vLLM-Omni's classes. It observes them for the launcher, closes ports, or fixes a bug.
 
 Modules, from the top layer down:
 
 - `middleware`: the ASGI middleware of the head's API server.
 - `connector`: OmnistageConnector, which carries payloads between stages.
-- `workarounds`: fixes for upstream's bugs, each for the releases that have the bug.
+- `workarounds`: fixes for vLLM-Omni's bugs, each for the releases that have the bug.
 - `lifecycle_hooks`: reports the stages, and when their processes load, fail and exit.
 - `scheduler_hooks`: attaches a meter to each engine's scheduler, and reports its stats.
 - `scheduler_meter`: measures an engine's steps, utilization and requests.

@@ -1,7 +1,8 @@
-"""Makes upstream's API server use the pod's address as its own.
+"""Makes vLLM-Omni's API server use the pod's address as its own.
 
-Upstream finds its address by a route to a public one, for a sending stage that it reaches over loopback or a
-local socket. It then advertises an address on which that stage may not be listening.
+If the API server reaches a sending stage over loopback or a local socket, it advertises its own address for
+that stage. vLLM-Omni finds that address by looking up the route to a public address, and the stage may not be
+listening on the result.
 """
 
 import os

@@ -1,8 +1,9 @@
-"""Detects progress inside a diffusion job. For its scheduler the job is one step, however long it takes.
+"""Detects progress inside a diffusion job. The scheduler sees a job as one step, however long it takes.
 
-A progress bar counts the denoising steps. But nearly half of upstream's pipelines have none, and no pipeline
-has one for encoding or decoding. So it also counts as progress when the stack of the model's Python code has
-changed. The stack stays the same in a frozen process, a deadlock, and a kernel or collective that hangs.
+A progress bar counts the denoising steps. But nearly half of vLLM-Omni's pipelines have no progress bar, and
+no pipeline has a bar for encoding or decoding. So a change in the Python stack of the model's thread also
+counts as progress. The stack stays the same in a frozen process, a deadlock, and a kernel or collective that
+hangs.
 """
 
 import contextlib
@@ -20,7 +21,7 @@ _MODEL_RUNNER_FILE = "diffusion_model_runner.py"
 
 @functools.cache
 def start_reporting(engine_pid: int) -> None:
-    """Start to report the progress of the model in this process, as that of the given engine."""
+    """Start a thread that reports this process's model progress as progress of the engine `engine_pid`."""
     previous = snapshot()
 
     def report_if_changed() -> None:

@@ -1,6 +1,6 @@
-"""Reports to the launcher which stages upstream runs, and when their processes load, fail and exit.
+"""Reports to the launcher which stages vLLM-Omni runs, and when their processes load, fail and exit.
 
-Upstream does not show this itself. A headless command has no endpoint, logs that a replica is up before it
+vLLM-Omni does not show this itself. A headless command has no endpoint, logs that a replica is up before it
 has loaded, and may outlive its engine.
 """
 
@@ -17,7 +17,7 @@ from typing import Any
 from omnistage_runtime.vllm_omni import ipc
 from omnistage_runtime.vllm_omni.plugin import scheduler_hooks
 
-# The names of the processes that a stage needs. Upstream also starts helper processes, which may exit.
+# The names of the processes that a stage needs. vLLM-Omni also starts helper processes, which may exit.
 _ENGINE_PREFIXES = ("StageEngineCoreProc", "StageDiffusionProc")
 _ESSENTIAL_PREFIXES = (
     *_ENGINE_PREFIXES,
@@ -34,11 +34,11 @@ _FATAL_MESSAGES = {
     ),
     "vllm_omni.diffusion.stage_diffusion_proc": ("StageDiffusionProc encountered a fatal error.",),
 }
-_REPORT_SECONDS = 0.5
+_REPORT_TIMEOUT_SECONDS = 0.5
 
 
 def install() -> None:
-    """Patch upstream in this process, unless it runs without a launcher."""
+    """Patch vLLM-Omni in this process, unless it runs without a launcher."""
     if ipc.SOCKET_VARIABLE not in os.environ:
         return
     _report_exits()
@@ -66,8 +66,9 @@ def _report_exits() -> None:
                 target=_report_exit, args=[process], name="omnistage-watch", daemon=True
             )
             watcher.start()
-            # A headless command exits with status 0 once its engine has died, maybe before the report.
-            atexit.register(watcher.join, _REPORT_SECONDS)
+            # A headless command exits with status 0 once its engine has died. Delay that exit until the
+            # watcher has reported the death.
+            atexit.register(watcher.join, _REPORT_TIMEOUT_SECONDS)
 
     multiprocessing.process.BaseProcess.start = start_and_watch  # type: ignore[method-assign, assignment]
 
@@ -76,7 +77,7 @@ def _report_exit(process: multiprocessing.process.BaseProcess) -> None:
     multiprocessing.connection.wait([process.sentinel])
     process.join()
     if process.exitcode is None:
-        # A thread of upstream's has reaped it, and is about to store its status.
+        # One of vLLM-Omni's threads has reaped the process, and is about to store its exit code.
         time.sleep(0.05)
     ipc.send("process exited", [process.name, process.exitcode or 0])
 
@@ -134,7 +135,7 @@ def _report_layout() -> None:
 def _report_dropped_payloads() -> None:
     """Report a failed write to shared memory, and block the writer until the launcher ends it.
 
-    Upstream would continue with the next chunk, and the response would silently lack this one.
+    vLLM-Omni would continue with the next chunk, and the response would silently lack this one.
     """
     from vllm_omni.distributed.omni_connectors import SharedMemoryConnector
 

@@ -21,7 +21,8 @@ def install() -> None:
         if options.get("host_name") in ("localhost", _LOOPBACK):
             options["host_name"] = _LOOPBACK
             if options.get("is_master"):
-                # If the port is taken, torch either shares this process's store on it, or fails as well.
+                # If the port is taken, leave it to torch, which either reuses this process's store on that
+                # port, or fails too.
                 with contextlib.suppress(OSError):
                     options["master_listen_fd"] = socket.create_server((_LOOPBACK, options["port"])).detach()
         return create(*arguments, **options)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from omnistage_runtime.vllm_omni.request_tags import WARM_UP, RequestTag
 from omnistage_runtime.vllm_omni.stats import EngineStats, RequestTiming
 
-# The names of upstream's request statuses, for engines of every kind.
+# The names of vLLM-Omni's request statuses, for engines of every kind.
 _QUEUED_STATUSES = ("WAITING", "PREEMPTED")
 _NO_INPUT_STATUSES = ("WAITING_FOR_CHUNK", "WAITING_FOR_INPUT", "WAITING_FOR_REMOTE_KVS")
 _OUTCOMES = {"FINISHED_ABORTED": "aborted", "FINISHED_ERROR": "failed"}
@@ -23,7 +23,7 @@ _SMOOTHING = 0.2
 
 
 class _Tracked(NamedTuple):
-    """One of upstream's requests, with its timing."""
+    """One of vLLM-Omni's requests, with its timing."""
 
     request: Any
     timing: RequestTiming
@@ -110,7 +110,7 @@ class SchedulerMeter:
             return stats, timings
 
     def _account_time(self) -> float:
-        """Charge the time since the last call to the current batch, and return the current time."""
+        """Add the time since the last call to the running requests, and return the current time."""
         now = self._clock()
         elapsed = max(0, now - self._accounted_at)
         self._accounted_at = now

@@ -1,7 +1,7 @@
 """Fixes for bugs in vLLM-Omni. Each is applied only to the releases that have the bug.
 
-Most of them let upstream's own network connectors stream chunks, for users who configure those. Omnistage's
-connector needs only the first.
+Most of them let vLLM-Omni's own network connectors stream chunks, for users who configure those. Omnistage's
+connector needs only `pass_sender_info_to_runner_v2`.
 """
 
 import dataclasses

@@ -3,7 +3,7 @@
 The head computes each sender's address, whatever the connector is, and passes it to the receiver with the
 request. A sender here listens on that address.
 
-Upstream builds many connectors that never send: in the scheduler and the runner, in every rank, and in a
+vLLM-Omni builds many connectors that never send: in the scheduler and the runner, in every rank, and in a
 middle stage with the role of receiver. So a connector opens its port only for its first payload.
 """
 
@@ -36,7 +36,8 @@ _KV_WAIT_SECONDS = 0.5
 def register() -> None:
     """Make the connector available to deploy files."""
     OmniConnectorFactory.register_connector(CONNECTOR, OmnistageConnector)
-    # The chunk adapter cleans up after an aborted request only for instances of this class.
+    # Register as a virtual subclass, because vLLM-Omni's chunk adapter cleans up after an aborted request
+    # only if the connector is a SharedMemoryConnector.
     SharedMemoryConnector.register(OmnistageConnector)
 
 
@@ -47,8 +48,8 @@ class OmnistageConnector(OmniConnectorBase):  # type: ignore[misc]
         self._lock = threading.Lock()
         self._sender: PayloadSender | None = None
         self._receivers: dict[Address, PayloadReceiver] = {}
-        # Upstream reads these two. Its KV transfer manager, which a diffusion stage uses for payloads as
-        # well, is the only caller that gives no stage id.
+        # vLLM-Omni reads `config` and `stage_id`. Only its KV transfer manager creates a connector with no
+        # stage id. A diffusion stage uses that manager for its other payloads as well.
         self.config = config
         self.stage_id = config.get("stage_id")
         self._for_kv = self.stage_id is None
@@ -79,10 +80,11 @@ class OmnistageConnector(OmniConnectorBase):  # type: ignore[misc]
     ) -> tuple[Any, int] | None:
         receiver = self._receiver_from(int(from_stage), metadata)
         if self._for_kv:
-            # This caller waits for one request, and sleeps up to half a second between calls. So wait here.
+            # The KV transfer manager waits for one request, and sleeps for up to half a second between calls.
+            # Waiting here returns the payload sooner.
             return self._decode(receiver.take(get_key, _KV_WAIT_SECONDS))
         if frame := receiver.take(get_key):
-            # Ask for the stream's next chunk at once, so that it is here when upstream polls for it.
+            # Ask for the stream's next chunk at once, so that it is here when vLLM-Omni polls for it.
             stream, _, number = get_key.rpartition("_")
             if number.isdecimal():
                 receiver.expect(f"{stream}_{int(number) + 1}")
@@ -91,7 +93,10 @@ class OmnistageConnector(OmniConnectorBase):  # type: ignore[misc]
     def get_with_deadline(
         self, from_stage: str, to_stage: str, get_key: str, metadata: Json | None = None, *, deadline: float
     ) -> tuple[Any, int] | None:
-        """Wait for a payload. One in transit may pass the deadline, which upstream sets at 2 s for all."""
+        """Wait for a payload until `deadline`.
+
+        A payload that is already in transit gets more time, because vLLM-Omni allows 2 s whatever the size.
+        """
         receiver = self._receiver_from(int(from_stage), metadata)
         frame = receiver.take(get_key, deadline - time.monotonic())
         if frame is None and (error := receiver.connection_error):
@@ -107,7 +112,7 @@ class OmnistageConnector(OmniConnectorBase):  # type: ignore[misc]
             receiver.abandon(get_key)
 
     def cleanup(self, request_id: str) -> bool:
-        """Drop one payload. Despite the parameter's name, upstream passes a payload's key."""
+        """Drop one payload. Despite the parameter's name, vLLM-Omni passes a payload's key."""
         return self._sender is not None and self._sender.discard(request_id)
 
     def cleanup_prefix(self, key_prefix: str) -> int:

@@ -1,8 +1,8 @@
 """The payloads that a sender holds until they are taken, with a limit on their age and their total size.
 
-Upstream does not always say that a request was aborted, so some payloads are never asked for. The oldest are
-evicted, because rejecting the newest would let those payloads stop the stage. An evicted payload leaves a
-tombstone, which tells a late receiver why it is gone.
+vLLM-Omni does not always say that a request was aborted, so some payloads are never asked for. A full buffer
+evicts its oldest payloads. If it rejected new payloads instead, the abandoned ones would block the stage. An
+evicted payload leaves a tombstone, which tells a late receiver why the payload is gone.
 """
 
 import time
@@ -14,7 +14,11 @@ from omnistage_runtime.vllm_omni.plugin.connector.protocol import FrameKind, Pay
 from omnistage_runtime.vllm_omni.plugin.log import logger
 
 MAX_HELD_SECONDS = 24 * 3600
-"""A diffusion stage fetches a payload only when it starts the job, maybe after hours of other videos."""
+"""The default limit on a payload's age.
+
+It is long, because a diffusion stage fetches a payload only when it starts the job, which may be after hours
+of other videos.
+"""
 _MAX_TOMBSTONES = 10_000
 
 

@@ -46,7 +46,7 @@ class FrameKind(enum.IntEnum):
     BYTES = 4
     """A payload of raw bytes."""
     OBJECT = 5
-    """A payload in upstream's msgpack encoding."""
+    """A payload in vLLM-Omni's msgpack encoding."""
     GONE = 6
     """The payload was evicted. The body says why."""
 
@@ -60,7 +60,10 @@ class PayloadFrame(NamedTuple):
 
 
 class BlockingConnection:
-    """A connection that has passed the handshake. Any thread may send, without blocking. One receives."""
+    """A connection that has passed the handshake.
+
+    Any thread may call `send`, which does not block. Only one thread may call `receive`.
+    """
 
     def __init__(self, connection: socket.socket) -> None:
         connection.settimeout(None)
@@ -81,7 +84,7 @@ class BlockingConnection:
         return PayloadFrame(FrameKind(kind), key, _read(self._socket, body_bytes))
 
     def close(self) -> None:
-        """Close it, which makes `receive` raise. Frames that are not yet sent are dropped."""
+        """Close the connection, which makes `receive` raise. Frames that are not yet sent are dropped."""
         self._send_queue.put(None)
         shut_down(self._socket)
 

@@ -1,6 +1,6 @@
 """The receiving end of an edge, which fetches payloads from one sender.
 
-Upstream polls for all its requests in one thread, so a poll must not wait for the network. A background
+vLLM-Omni polls for all its requests in one thread, so a poll must not wait for the network. A background
 thread connects, and stores what arrives. The sender keeps a payload until it is taken here. So a payload
 that nobody polls for any more can be forgotten, and fetched again later.
 """
@@ -64,7 +64,7 @@ class PayloadReceiver:
         self._logged_at: float | None = None
         self._created_at = clock()
         self.connection_error: str | None = None
-        """Why there is no connection, if the last one failed."""
+        """The error of the last connection or connection attempt, or None once a connection is open."""
         threading.Thread(target=self._stay_connected, name="omnistage-read", daemon=True).start()
 
     def expect(self, key: str) -> None:
@@ -75,7 +75,8 @@ class PayloadReceiver:
     def take(self, key: str, seconds: float = 0) -> PayloadFrame | None:
         """Return the payload, or None if it does not arrive within `seconds`.
 
-        Unless `seconds` is 0, a payload that is in transit at that time gets longer.
+        If `seconds` is positive and the payload is in transit when they have passed, this waits for the
+        transfer, for up to `_IN_TRANSIT_SECONDS` more.
         """
         with self._changed:
             subscription = self._subscribe(key)
@@ -87,7 +88,7 @@ class PayloadReceiver:
             if subscription.frame is None or subscription.reported_gone:
                 return None
             if subscription.frame.kind is FrameKind.GONE:
-                # Raised only once, because upstream logs it and polls again, every millisecond.
+                # Raised only once, because vLLM-Omni logs it and polls again, every millisecond.
                 subscription.reported_gone = True
                 raise PayloadGoneError(
                     f"{key} was dropped by {self._name}: {subscription.frame.body.decode()}."

@@ -1,4 +1,4 @@
-"""The sending end of an edge. It listens, because upstream tells only the receiver where its peer is.
+"""The sending end of an edge. It listens, because vLLM-Omni tells only the receiver where its peer is.
 
 A receiver says which keys it wants, and each payload is pushed as soon as it is put, so nothing polls the
 network. A payload stays in the buffer until the receiving stage has taken it, so a broken connection loses
@@ -20,7 +20,7 @@ from omnistage_runtime.vllm_omni.plugin.connector.protocol import (
 )
 from omnistage_runtime.vllm_omni.plugin.log import logger
 
-_EXPIRY_SECONDS = 1
+_EXPIRY_INTERVAL_SECONDS = 1
 
 
 class PayloadSender:
@@ -69,7 +69,7 @@ class PayloadSender:
                 except TimeoutError:
                     pass
                 except OSError as error:
-                    if not self._closed.wait(_EXPIRY_SECONDS):
+                    if not self._closed.wait(_EXPIRY_INTERVAL_SECONDS):
                         logger.error("Stage %d cannot accept a receiver: %s.", self._stage_id, error)
                 else:
                     arguments = (accepted, peer[0])
@@ -118,5 +118,5 @@ def _listen(address: Address, stage_id: int) -> socket.socket:
             f"Stage {stage_id} cannot listen on {host}:{port}: {error.strerror}. "
             "If another process has that port, change zmq_port in the connector's extra."
         ) from error
-    listener.settimeout(_EXPIRY_SECONDS)
+    listener.settimeout(_EXPIRY_INTERVAL_SECONDS)
     return listener

@@ -1,7 +1,7 @@
-"""Replaces a model alias in a request by the served name, before upstream checks it.
+"""Replaces a model alias in a request by the served name, before vLLM-Omni checks it.
 
 This happens in the head, because a gateway forwards large bodies without reading them, and `Screening` has
-parsed each body anyway. Upstream's own list of served names is no alternative: a change to it restarts the
+parsed each body anyway. vLLM-Omni's own list of served names is no alternative: a change to it restarts the
 cell, and the image and video routes accept only the first name.
 """
 
@@ -20,7 +20,7 @@ from starlette.types import Message, Send
 
 from omnistage_runtime import model_names
 
-# Upstream's two ways to reject a model's name: vLLM's 404, and a 400 from the image and video routes.
+# vLLM-Omni's two ways to reject a model's name: vLLM's 404, and a 400 from the image and video routes.
 _UNKNOWN_MODEL = re.compile(rb"The model `[^`]*` does not exist|Model mismatch")
 _REJECTION_STATUSES = (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND)
 _FORM_END_BYTES = 1 << 16
@@ -36,7 +36,7 @@ class AliasResolver:
         self._unknown_name = ""
 
     def resolve_query(self) -> None:
-        """Add a second `model` at the query's end. Upstream reads the last."""
+        """If the query's `model` is an alias, append the served name. vLLM-Omni reads the last `model`."""
         if served := self._served_for(self._connection.query_params.get("model")):
             self._connection.scope["query_string"] += _urlencoded(served)
 
@@ -59,7 +59,10 @@ class AliasResolver:
             self._replace_from(0, resolved.encode(), body)
 
     def resolve_form_body(self, model: object, body: IO[bytes]) -> None:
-        """Add a second `model` at the form's end, so that no upload is copied. Upstream reads the last."""
+        """If `model` is an alias, append a second `model` field with the served name to the form.
+
+        vLLM-Omni reads the last such field. Appending avoids copying the uploads in the form.
+        """
         served = self._served_for(model)
         if not served:
             return
@@ -76,9 +79,9 @@ class AliasResolver:
             self._replace_from(start + closing, boundary + part + boundary + b"--\r\n", body)
 
     def explaining_rejection(self, send: Send) -> Send:
-        """Return a `send` that replaces upstream's rejection of a model's name by the gateways' own 404.
+        """Return a `send` that replaces vLLM-Omni's rejection of a model's name by the gateways' own 404.
 
-        Upstream still decides, since it also knows LoRA adapters, and some of its routes take any name.
+        vLLM-Omni still decides, since it also knows LoRA adapters, and some of its routes take any name.
         """
         if not (self._names and self._unknown_name):
             return send
@@ -109,7 +112,10 @@ class AliasResolver:
         return send_or_replace
 
     def _served_for(self, name: object) -> str | None:
-        """Return the served name if `name` is an alias. Remember a name that is neither, for the 404."""
+        """Return the served name if `name` is an alias, and otherwise None.
+
+        If `name` is unknown, remember it for `explaining_rejection`.
+        """
         if self._names is None or not isinstance(name, str) or name == self._names.served:
             return None
         if self._names.includes(name):

@@ -9,7 +9,7 @@ from typing import Any
 from omnistage_runtime.vllm_omni import ipc
 from omnistage_runtime.vllm_omni.stats import ApiStats
 
-# Upstream keeps a video for ever. After this long, one that no client has fetched stops counting as open.
+# vLLM-Omni keeps a video for ever. After this long, one that no client has fetched stops counting as open.
 _UNFETCHED_VIDEO_SECONDS = 24 * 3600
 _LOW_PLAYBACK_BUFFER_SECONDS = 0.1
 _PCM_SAMPLE_BYTES = 2
@@ -17,12 +17,12 @@ _PCM_SAMPLE_BYTES = 2
 
 @dataclass
 class ApiCounters:
-    """The counters that `RequestTracking` updates. `ApiStats` explains those that have the same name."""
+    """The counters that `RequestTracking` updates. `ApiStats` documents the fields of the same names."""
 
     http_in_flight: int = 0
     working_requests: int = 0
     sync_videos: int = 0
-    """The requests that wait for their video, and so have no job."""
+    """The requests to /v1/videos/sync in flight. Their response is the video itself, so they have no job."""
     awaiting_output: int = 0
     admitted: int = 0
     audio_chunks: int = 0
@@ -38,8 +38,8 @@ class ApiCounters:
         ipc.send("api stats", self.read(time.time()).model_dump())
 
     def read(self, now: float) -> ApiStats:
-        # The event loop changes these in another thread. They are read before the jobs, so that a request
-        # which creates its job and ends in between is still counted.
+        # The event loop changes these counters in another thread. They are read before the jobs, so that a
+        # request which creates its job and ends between the two reads is still counted.
         http_in_flight = self.http_in_flight
         working_requests = self.working_requests
         delivered = set(self.delivered_jobs)
@@ -85,6 +85,6 @@ class ApiCounters:
 
 
 def video_jobs() -> dict[str, Any]:
-    """Return upstream's video jobs, by id."""
+    """Return vLLM-Omni's video jobs, by id."""
     store = getattr(sys.modules.get("vllm_omni.entrypoints.openai.stores"), "VIDEO_STORE", None)
     return dict(store._items) if store else {}

@@ -26,7 +26,10 @@ _GATEWAY_ROUTES = re.compile("|".join([*_FORWARDED, "GET /metrics"]))
 
 
 class Authentication:
-    """ASGI middleware that allows a gateway the routes that it forwards, and the admin key all routes."""
+    """ASGI middleware that checks each request's credential.
+
+    A gateway's credential gives access to the routes that gateways forward, and the admin key to all routes.
+    """
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app

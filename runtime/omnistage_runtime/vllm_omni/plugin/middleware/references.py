@@ -38,11 +38,13 @@ _OPAQUE_FIELDS = re.compile(
 )
 """Fields for the client's own data, which is at most shown to a model as text."""
 
-# A name is matched again for each item of its list, so a long one would make the work quadratic.
+# Field names are cut to this length. A name is matched again for each item of its list, so a long name would
+# make the work quadratic.
 _NAME_CHARACTERS = 100
 
 _URL = re.compile(r"[^\s/]{1,256}:/|(file|https?|concat):\S", re.IGNORECASE)
-# URL parsers disagree on which host a URL names if it has any other character there.
+# An http(s) URL whose user and host have only ordinary characters. With any other character, URL parsers
+# disagree on which host the URL names.
 _PLAIN_HTTP_URL = re.compile(r"https?://([\w.~%:-]+@)?[\w.:\[\]-]+([/?#]|\Z)", re.ASCII | re.IGNORECASE)
 _PARENT = re.compile(r"(\A|/)\.\.(/|\Z)")
 _HOME = re.compile(r"~[\w-]*/")
@@ -78,7 +80,11 @@ def check(value: object, hosts: Sequence[str], field: str = "", free_form: bool 
 
 
 def _is_opaque(name: str, parent: str, parent_type: object) -> bool:
-    """Return whether a field of the object that is in the field `parent` holds the client's own data."""
+    """Return whether the field `name` holds the client's own data, which need not be checked.
+
+    `parent` is the name of the field that holds the enclosing object, and `parent_type` is that object's
+    `type`.
+    """
     if parent == "content" and parent_type == "tool_use" and name == "input":
         return True
     # The `content` of a document to be scored may have media.
@@ -100,7 +106,8 @@ def _check_text(text: str, hosts: Sequence[str], field: str, free_form: bool) ->
         return
     elif _PATH_FIELDS.fullmatch(field):
         raise ForbiddenReferenceError(field, "names a path, and a client may name none")
-    # Some models give a media field to FFmpeg, whose URLs need no slash. Base64 has no colon.
+    # Some models pass a media field to FFmpeg, whose URLs need a colon but no slash. So in a media field, any
+    # text with a colon counts as a URL. Base64 has no colon.
     elif _URL.match(stripped) or (":" in stripped and _MEDIA_FIELDS.fullmatch(field)):
         _check_url(text, hosts, field, free_form)
     elif _is_path(stripped):
@@ -135,8 +142,9 @@ def _check_url(text: str, hosts: Sequence[str], field: str, free_form: bool) -> 
 def _is_path(text: str) -> bool:
     """Return whether a model could open the text as a path.
 
-    Base64 may begin with a slash, so the first component must exist. The rest is never looked up. A plain
-    word, such as a voice's name, is not a path even if the working directory has a folder of that name.
+    Base64 may begin with a slash, so text counts as a path only if its first component exists. The other
+    components are never looked up. A plain word, such as a voice's name, is not a path even if the working
+    directory has a folder of that name.
     """
     if _HOME.match(text) or (".." in text and _PARENT.search(text)):
         return True

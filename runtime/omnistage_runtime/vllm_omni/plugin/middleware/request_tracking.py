@@ -43,7 +43,8 @@ class RequestTracking:
             outputs = _model_outputs(scope["app"].state.engine_client)
             await JSONResponse(outputs.model_dump())(scope, receive, send)
         else:
-            # Each request has its own task, and so its own context. A video job copies its request's.
+            # Each request has its own task, and so its own context. A video job inherits the context of the
+            # request that created it.
             _tag.set(RequestTag.from_headers(Headers(scope=scope)))
             with _counted(self._counters, "http_in_flight"):
                 await self._serve(scope, receive, send)
@@ -65,7 +66,7 @@ class RequestTracking:
         else:
             with (
                 _counted(self._counters, "working_requests"),
-                _counted(self._counters, "sync_videos", path == "/v1/videos/sync"),
+                _counted(self._counters, "sync_videos", applies=path == "/v1/videos/sync"),
             ):
                 await self._app(scope, receive, send)
 
@@ -97,7 +98,7 @@ def _model_outputs(client: Any) -> model_outputs.ModelOutputs:
 
 @functools.cache
 def _start_counting() -> ApiCounters:
-    """Patch upstream and start the reports, once in a process. Return the counters."""
+    """Patch vLLM-Omni and start the reports, once in a process. Return the counters."""
     counters = ApiCounters()
     _hook_generation(counters)
     for name in _AUDIO_STREAMING_MODULES:
@@ -118,11 +119,12 @@ def _hook_generation(counters: ApiCounters) -> None:
     async def generate_and_count(engine: Any, prompt: Any, *rest: Any, **options: Any) -> AsyncGenerator[Any]:
         if _tag.get().request_id != WARM_UP:
             counters.admitted += 1
-        # The engines may be idle while a client has not read the last output, or may still send more input.
+        # The stall watchdog expects progress only while a request awaits output. The engines may be idle
+        # while a client has not read the last output, or may still send more input.
         has_all_input = not isinstance(prompt, AsyncGenerator)
         async with contextlib.aclosing(generate(engine, prompt, *rest, **options)) as outputs:
             while True:
-                with _counted(counters, "awaiting_output", has_all_input):
+                with _counted(counters, "awaiting_output", applies=has_all_input):
                     output = await anext(outputs, None)
                 if output is None:
                     return
@@ -133,7 +135,7 @@ def _hook_generation(counters: ApiCounters) -> None:
 
 
 def _hook_playback(module: Any, counters: ApiCounters) -> None:
-    """Count the chunks of each audio stream that this module of upstream's finishes."""
+    """Patch one of vLLM-Omni's serving modules, to count the chunks of each audio stream that it finishes."""
     observe = module.observe_audio_streaming_finalize
 
     def observe_and_record(*arguments: Any, **stream: Any) -> None:

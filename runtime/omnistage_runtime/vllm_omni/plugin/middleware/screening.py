@@ -1,7 +1,7 @@
-"""The middleware that rejects a request with a path or a forbidden URL, before upstream sees it.
+"""The middleware that rejects a request with a path or a forbidden URL, before vLLM-Omni sees it.
 
 `references` has the rules. They are applied in the head, because a gateway forwards large bodies without
-reading them, and the head has upstream's own parsers. The parsed request also goes to `aliases`, so that no
+reading them, and the head has vLLM-Omni's own parsers. The parsed request also goes to `aliases`, so that no
 body is parsed a second time for that.
 """
 
@@ -44,7 +44,8 @@ class Screening:
             await self._app(scope, receive, send)
             return
         connection = HTTPConnection(scope)
-        # Upstream takes uploads of hundreds of megabytes, and keeps them on disk. A size of 0 is no limit.
+        # vLLM-Omni accepts uploads of hundreds of megabytes, and keeps them on disk, so this copy goes to
+        # disk too. Other bodies stay in memory, which is what a size of 0 means.
         has_uploads = connection.headers.get("content-type", "").startswith("multipart/")
         with tempfile.SpooledTemporaryFile(_CHUNK_BYTES if has_uploads else 0) as body:
             await self._screen(connection, body, receive, send)
@@ -84,7 +85,8 @@ async def _screen_body(
     size = body.tell()
     body.seek(0)
     document = None
-    # A route may read any body as JSON, whatever its content type. But no JSON begins as a form's part does.
+    # A route may read any body as JSON, whatever its content type. So every body is tried as JSON, unless it
+    # begins with a multipart boundary, which no JSON does.
     if body.read(2) != b"--":
         body.seek(0)
         document = _check_json(body.read(), hosts)
@@ -117,7 +119,7 @@ def _replay(body: IO[bytes], receive_next: Receive) -> Receive:
 
 
 class _ScreenedSocket:
-    """A WebSocket whose messages are checked. A forbidden one closes it, and upstream sees a disconnect."""
+    """A WebSocket whose messages are checked. A forbidden one closes it, and vLLM-Omni sees a disconnect."""
 
     def __init__(
         self, receive: Receive, send: Send, hosts: Sequence[str], aliases: AliasResolver, is_msgpack: bool
@@ -157,7 +159,7 @@ class _ScreenedSocket:
 
 
 def _check_json(data: str | bytes, hosts: Sequence[str]) -> object:
-    """Return the checked JSON, or None for other data. Upstream decodes with the same function."""
+    """Return the checked JSON, or None for other data. vLLM-Omni decodes with the same function."""
     try:
         decoded = json.loads(data)
     except ValueError:

@@ -32,7 +32,10 @@ _LISTING_SECONDS = 2
 
 
 def _accept_openai_voices() -> None:
-    """Make upstream read OpenAI's voice names as it reads `default`. Pipecat, for one, sends no others."""
+    """Make vLLM-Omni treat OpenAI's voice names as `default`.
+
+    Some clients, such as Pipecat, send only those.
+    """
     speech: Any = sys.modules.get("vllm_omni.entrypoints.openai.serving_speech")
     is_default = getattr(speech, "_is_default_voice", None)
     if is_default is None:
@@ -69,7 +72,10 @@ class SharedVoices:
         await self._app(scope, receive_and_refresh if scope["type"] == "websocket" else receive, send)
 
     def _folder_for(self, scope: Scope) -> "_VoiceFolder | None":
-        """Return the folder, or None if the server has no speech handler, or one that rereads the folder."""
+        """Return the shared folder, or None if this middleware has nothing to do.
+
+        That is so if the server has no speech handler, or if the handler rereads the folder by itself.
+        """
         speech = getattr(scope["app"].state, "openai_serving_speech", None)
         if self._folder is None and speech is not None and not hasattr(speech, "_refresh_uploaded_speakers"):
             self._folder = _VoiceFolder(speech)
@@ -77,7 +83,7 @@ class SharedVoices:
 
 
 class _VoiceFolder:
-    """The shared folder. It keeps upstream's registry of voices up to date, and replaces its upload lock."""
+    """The shared folder. It keeps vLLM-Omni's registry of voices up to date, and replaces its upload lock."""
 
     def __init__(self, speech: Any) -> None:
         self._speech = speech
@@ -85,13 +91,14 @@ class _VoiceFolder:
         self._voices_by_file: dict[str, Json] = {}
         self._listing: set[str] | None = None
         self._unreadable: set[str] = set()
-        # A volume that hangs then blocks only this thread, and none of upstream's.
+        # The folder is listed on its own thread, so that a volume that hangs blocks none of vLLM-Omni's
+        # threads.
         self._listing_thread = ThreadPoolExecutor(1, "omnistage-voices")
         self._held_locks = contextlib.AsyncExitStack()
         self._local_lock = asyncio.Lock()
         self._file_lock = filelock.AsyncFileLock(self._path / _LOCK_FILE, timeout=_LOCK_SECONDS)
         speech._upload_lock = self
-        # Upstream would delete the old file before it has checked the new audio, and so lose the voice.
+        # vLLM-Omni would delete the old file before it has checked the new audio, and so lose the voice.
         speech._evict_existing_upload = self._forget
 
     async def refresh(self) -> None:
@@ -145,7 +152,8 @@ class _VoiceFolder:
         for name, voice in self._voices_by_file.items():
             if newest[voice["voice_name_lower"]] is not voice:
                 (self._path / name).unlink(missing_ok=True)
-        # Engines cache a voice by its name and time, so no cell may use the time of a deleted one again.
+        # Engines cache a voice by its name and upload time. So no cell may reuse the upload time of a deleted
+        # voice.
         stamp = self._path / _LAST_UPLOAD_FILE
         recorded = int(stamp.read_text() or 0) if stamp.exists() else 0
         times = [recorded, self._speech._last_upload_ts, *(voice["created_at"] for voice in newest.values())]
@@ -154,7 +162,7 @@ class _VoiceFolder:
         stamp.write_text(str(latest))
 
     def _read(self, name: str) -> Json | None:
-        """Return the entry for upstream's registry of the voice in this file, or None if it is unreadable."""
+        """Return vLLM-Omni's registry entry for the voice in this file, or None if the file is unreadable."""
         path = str(self._path / name)
         try:
             with safetensors.safe_open(path, framework="np") as file:

@@ -266,7 +266,7 @@ def test_a_payload_beyond_the_bound_is_rejected_and_costs_no_other_its_place(end
 
 
 def test_an_idle_sender_drops_payloads_by_age(ends, monkeypatch):
-    monkeypatch.setattr("omnistage_runtime.vllm_omni.plugin.connector.sender._EXPIRY_SECONDS", 0.002)
+    monkeypatch.setattr("omnistage_runtime.vllm_omni.plugin.connector.sender._EXPIRY_INTERVAL_SECONDS", 0.002)
     sender = ends.sender()
     sender.put(payload("old"))
     ends.clock.now += 60
