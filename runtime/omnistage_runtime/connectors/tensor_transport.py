@@ -93,7 +93,7 @@ class TensorTransport(abc.ABC):
         """Return the buffer for the payload's next `length` bytes, and count them as received."""
         payload = self._incoming.get(payload_id)
         if payload is None or payload.filled + length > len(payload.memory):
-            raise frames.FrameError(f"payload {payload_id} has no room for {length} bytes")
+            raise frames.FrameError(f"payload {payload_id} does not expect {length} more bytes")
         start = payload.filled
         payload.filled += length
         return payload.memory.data[start : payload.filled]

@@ -147,7 +147,7 @@ class RequestAttempt:
     def connection_lost(self, stage_id: int) -> None:
         """Handle the loss of a stage's connection. That is a failure unless the stage has finished."""
         if self.receiver.expects(stage_id):
-            message = f"The stage {self._stages[stage_id].model_stage} went away during the request."
+            message = f"The stage {self._stages[stage_id].model_stage} disconnected during the request."
             self._on_stage_failed(stage_id, stage_id, UnavailableError(message))
 
     def close(self) -> None:

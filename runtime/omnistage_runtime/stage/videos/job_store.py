@@ -90,4 +90,4 @@ class VideoJobStore:
             return
         if len(self._videos) >= MAX_KEPT or self._stored_bytes() >= MAX_STORED_BYTES:
             remedy = "Delete those that you have downloaded"
-            raise BusyError(f"The stage {name} has no room for more videos. {remedy}.", _RETRY_SECONDS)
+            raise BusyError(f"The stage {name} cannot store more videos. {remedy}.", _RETRY_SECONDS)

@@ -126,8 +126,8 @@ BAD_FRAMES = {
         ),
         "is already open, or too many payloads are",
     ),
-    "stray piece": (frames.encode(control_messages.PayloadPiece(0, 1)), "has no room"),
-    "long piece": (OPEN + frames.encode(control_messages.PayloadPiece(0, LARGE + 1)), "has no room"),
+    "stray piece": (frames.encode(control_messages.PayloadPiece(0, 1)), "does not expect"),
+    "long piece": (OPEN + frames.encode(control_messages.PayloadPiece(0, LARGE + 1)), "does not expect"),
     "short payload": (OPEN + frames.encode(DATA, [("x", "|u1", [LARGE])], 0), "has not arrived"),
     "another's signal": (
         frames.encode(control_messages.LendSegment(0, LARGE, 0)),

@@ -73,7 +73,7 @@ async def test_disconnecting_from_a_transcription_stops_its_stage(pipeline):
 async def test_a_gateway_that_loses_its_connections_leaves_no_work_behind(pipeline):
     chunks = await chat(pipeline, "one pause@thinker", stream=True, **ALOUD)
     pipeline.replicas.update([])
-    with pytest.raises(openai.APIError, match="went away"):
+    with pytest.raises(openai.APIError, match="disconnected during the request"):
         await text_of(chunks)
     await until(lambda: not pipeline.active())
     # A stage may be told that its feeder is lost before it finds that the gateway is.

@@ -234,7 +234,7 @@ async def test_a_job_that_fails_says_why(pipeline, stored):
     error = (await reaching(videos, job, status="failed")).error
     assert (error.code, error.message) == (
         "stage_unavailable",
-        "The stage reader went away during the request.",
+        "The stage reader disconnected during the request.",
     )
     await until(lambda: not pipeline.active())
     assert stored() == []
@@ -306,7 +306,7 @@ async def test_a_full_disk_rejects_new_jobs_and_keeps_the_old(pipeline, monkeypa
     monkeypatch.setattr(job_store, bound, 1)
     videos = pipeline.client.videos
     job = await film(videos)
-    with pytest.raises(openai.RateLimitError, match="no room"):
+    with pytest.raises(openai.RateLimitError, match="cannot store more videos"):
         await film(videos)
     await videos.delete(job.id)
     assert (await film(videos)).status == "completed"
