@@ -27,7 +27,7 @@ _COMMON_PRODUCT = "H100"
 """What the running and the waiting pipelines ask for."""
 _RARE_PRODUCT = "L4"
 """What only the newest pipeline in the queue asks for."""
-# This spans a periodic listing, a renewal of every watch, and five resyncs of every pipeline.
+# This spans a periodic listing, a renewal of every watch, and four or five resyncs of every pipeline.
 _REST_SECONDS = 300
 _CPU_PODS = 30
 _WEBHOOK_SECONDS = 6
@@ -39,10 +39,12 @@ def measure() -> Iterator[Json]:
     with clusters.started() as cluster, _running_kubelets(cluster):
         scenario = _Scenario(cluster)
         scenario.add_pipelines(_COMMON_PRODUCT, _RUNNING - _ROUNDS, "Serving")
+        scenario.wait_until_at_rest()
         baseline = scenario.reuse_seconds(_COMMON_PRODUCT)
         yield _row("Seconds to reuse a GPU: no other pipeline waits", Spread.of(baseline))
 
         scenario.add_pipelines(_COMMON_PRODUCT, _WAITING, "NoRoom")
+        scenario.wait_until_at_rest()
         yield from _at_rest(cluster)
         yield _deleting_cpu_pods(cluster, scenario)
 
@@ -98,6 +100,13 @@ class _Scenario:
                 if time.monotonic() > deadline:
                     raise TimeoutError(f"The Ready condition of {name} does not have the reason {reason}.")
                 time.sleep(0.5)
+
+    def wait_until_at_rest(self) -> None:
+        """Wait until the operator has applied nothing for a while. A status takes several reconciles."""
+        previous = None
+        while (writes := self._pipelines.writes()) != previous:
+            previous = writes
+            time.sleep(10)
 
     def reuse_seconds(self, product: str) -> list[float]:
         """In each round, queue a pipeline for the product, free a GPU, and time until a new pod is bound."""
@@ -156,7 +165,6 @@ def _at_rest(cluster: BenchmarkCluster) -> Iterator[Json]:
         name = "apiserver_flowcontrol_dispatched_requests_total"
         return clusters.sum_of_samples(page, name, flow_schema=_FLOW_SCHEMA)
 
-    time.sleep(15)
     requests_before = request_count()
     cpu_before = cluster.operator_cpu_seconds()
     time.sleep(_REST_SECONDS)

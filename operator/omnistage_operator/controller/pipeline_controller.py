@@ -12,7 +12,6 @@ import asyncio
 import contextlib
 import itertools
 import logging
-import random
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -40,8 +39,6 @@ _WORKERS = 16
 _SETTLE_SECONDS = 0.5
 _POLL_SECONDS = 5
 _RESYNC_SECONDS = 60
-# A resync comes early by up to this share, so that pipelines that started together drift apart.
-_RESYNC_JITTER = 0.2
 _RECONCILE_TIMEOUT_SECONDS = 120
 _STUCK_SECONDS = 300
 _OUTCOME_BY_ERROR: dict[type[Exception], str] = {ApiError: "api_error", TimeoutError: "timeout"}
@@ -235,8 +232,9 @@ class PipelineController:
             state.consecutive_failures = 0
             if result:
                 state.nodes = result.nodes
-                resync_seconds = _RESYNC_SECONDS * random.uniform(1 - _RESYNC_JITTER, 1)
-                self._queue.add(key, _POLL_SECONDS if result.needs_polling else resync_seconds)
+                self._queue.add_resync(key, earliest=_RESYNC_SECONDS, latest=2 * _RESYNC_SECONDS)
+                if result.needs_polling:
+                    self._queue.add(key, _POLL_SECONDS)
         finally:
             self._scheduler.end_reconcile(key, has_failed)
             self._queue.done(key)

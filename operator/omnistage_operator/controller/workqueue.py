@@ -2,6 +2,9 @@
 
 A key that is added many times is handed out once. A key is never handed out while it is being processed: if
 it is added meanwhile, it is handed out again afterwards.
+
+As in controller-runtime's priority queue, periodic resyncs come last. They are handed out one at a time, when
+there is nothing else to do, so that hundreds of them do not delay a pipeline that has changed.
 """
 
 import asyncio
@@ -10,6 +13,9 @@ import math
 
 from omnistage_operator.capacity.usage import NamespacedName
 
+# A key that has been processed for this long is probably waiting for I/O, and holds back no resync.
+_BUSY_SECONDS = 1
+
 
 class WorkQueue:
     """The keys of pipelines, each with the time at which it is due."""
@@ -17,7 +23,8 @@ class WorkQueue:
     def __init__(self) -> None:
         self._now = asyncio.get_running_loop().time
         self._due: dict[NamespacedName, float] = {}
-        self._processing: set[NamespacedName] = set()
+        self._resync_due: dict[NamespacedName, float] = {}
+        self._processing_since: dict[NamespacedName, float] = {}
         self._changed = asyncio.Event()
 
     def __contains__(self, key: NamespacedName) -> bool:
@@ -27,7 +34,7 @@ class WorkQueue:
     def depth(self) -> int:
         """The number of keys that are due or being processed."""
         now = self._now()
-        return len(self._processing | {key for key, due in self._due.items() if due <= now})
+        return len(self._processing_since.keys() | {key for key, due in self._due.items() if due <= now})
 
     def add(self, key: NamespacedName, delay: float = 0) -> None:
         """Make the key due after `delay` seconds, unless it is due sooner."""
@@ -36,20 +43,37 @@ class WorkQueue:
             self._due[key] = due
             self._changed.set()
 
+    def add_resync(self, key: NamespacedName, earliest: float, latest: float) -> None:
+        """Hand the key out once the queue is idle after `earliest` seconds, and make it due at `latest`."""
+        self._resync_due[key] = self._now() + earliest
+        self.add(key, latest)
+        self._changed.set()
+
     async def get(self) -> NamespacedName:
         """Wait for a key to be due, and return the one that was due first. Call `done` with it later."""
         while True:
-            available = (key for key in self._due if key not in self._processing)
-            key = min(available, key=self._due.__getitem__, default=None)
-            if key and self._due[key] <= self._now():
+            key, due = self._earliest(self._due)
+            if due > self._now():
+                resync_key, resync_due = self._earliest(self._resync_due)
+                idle_at = max(self._processing_since.values(), default=-math.inf) + _BUSY_SECONDS
+                if max(resync_due, idle_at) < due:
+                    key, due = resync_key, max(resync_due, idle_at)
+            if key and due <= self._now():
                 del self._due[key]
-                self._processing.add(key)
+                self._resync_due.pop(key, None)
+                self._processing_since[key] = self._now()
                 return key
             self._changed.clear()
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout_at(self._due[key] if key else None):
+                async with asyncio.timeout_at(due if key else None):
                     await self._changed.wait()
 
     def done(self, key: NamespacedName) -> None:
-        self._processing.discard(key)
+        del self._processing_since[key]
         self._changed.set()
+
+    def _earliest(self, due_times: dict[NamespacedName, float]) -> tuple[NamespacedName | None, float]:
+        """Return the first key that is not being processed, and its time. With none, the time is infinite."""
+        available = (key for key in due_times if key not in self._processing_since)
+        key = min(available, key=due_times.__getitem__, default=None)
+        return key, due_times[key] if key else math.inf
