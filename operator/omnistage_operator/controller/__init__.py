@@ -21,7 +21,7 @@ Modules, from the top layer down:
 - `executor`: makes the writes of a plan, in a safe order.
 - `replica_executor`: creates and deletes stage pods and their claims.
 - `disruption_budgets`: writes the PodDisruptionBudgets, and the marks on pods during a drain.
-- `link_token`: keeps the Secret with the pipeline token in existence.
+- `pipeline_token`: keeps the Secret with the pipeline token in existence.
 - `children`: observes a pipeline's children, and applies them.
 - `events`: posts Kubernetes events.
 - `scheduler`: the one loop that hands out capacity, and the queue of waiting pipelines.

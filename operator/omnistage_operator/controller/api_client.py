@@ -242,7 +242,7 @@ class ApiClient:
             response = await self._connection.call_api(*request, _request_timeout=seconds)
             data = await response.read()
         except (aiohttp.ClientError, OSError) as error:
-            raise ApiError(f"The API server did not answer: {str(error) or type(error).__name__}") from error
+            raise ApiError(f"The API server did not respond: {str(error) or type(error).__name__}") from error
         try:
             parsed: Json = json.loads(data)
         except ValueError:

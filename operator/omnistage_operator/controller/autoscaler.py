@@ -125,7 +125,7 @@ class Autoscaler:
             except ApiError as error:
                 if error.status in (404, 409):
                     return
-                reason = f"the API server did not take a change: {error}"
+                reason = f"the API server did not accept the change: {error}"
             else:
                 await events.normal(
                     Reason.SCALED, f"Scaled {name} from {inputs.replicas} to {count}: {reason}."

@@ -15,7 +15,7 @@ from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import kube
 from omnistage_operator.controller import disruption_budgets
 from omnistage_operator.controller.children import ChildClient, ChildRejectedError
-from omnistage_operator.controller.link_token import LinkToken
+from omnistage_operator.controller.pipeline_token import PipelineToken
 from omnistage_operator.controller.replica_executor import ReplicaExecutor
 from omnistage_operator.issues import Issue
 from omnistage_operator.manifests import supporting
@@ -86,7 +86,7 @@ class PlanExecutor:
 
         has_unready_pods = any(not pod.ready for pod in (*observed.pods, *observed.gateway_pods))
         pods_need_token = bool(plan.actions.batches) or has_unready_pods
-        token = LinkToken(self._children, plan.now)
+        token = PipelineToken(self._children, plan.now)
         self.issues += await token.ensure(revision, applied["Service", revision.name()], pods_need_token)
 
         # A revision that has served keeps its pods, even while an edit to its Service is being rejected.

@@ -17,7 +17,7 @@ from omnistage_operator.autoscaling.scrape_targets import ScrapeTarget
 
 Load = TypeVar("Load", bound=BaseModel)
 
-NOT_A_LOAD = "answered with something other than load figures"
+NOT_A_LOAD = "responded with something other than load figures"
 _TIMEOUT_SECONDS = 2
 _MAX_BYTES = 16 << 10
 
@@ -51,7 +51,7 @@ async def _ask(session: aiohttp.ClientSession, target: ScrapeTarget, kind: type[
     try:
         async with session.get(url, allow_redirects=False) as response:
             if response.status != 200:
-                return f"answered with the status {response.status}"
+                return f"responded with the status {response.status}"
             data = b""
             async for piece in response.content.iter_chunked(_MAX_BYTES):
                 data += piece
@@ -59,6 +59,6 @@ async def _ask(session: aiohttp.ClientSession, target: ScrapeTarget, kind: type[
                     return NOT_A_LOAD
         return kind.model_validate_json(data)
     except (aiohttp.ClientError, OSError):
-        return f"does not answer on port {target.port}; a NetworkPolicy may keep the operator out"
+        return f"does not respond on port {target.port}; a NetworkPolicy may keep the operator out"
     except ValidationError:
         return NOT_A_LOAD

@@ -172,7 +172,7 @@ class Scheduler:
         """Plan the pipeline if it has a reason to be planned. Return whether it had."""
         request = self._requests.get(key)
         if request and not request.result.done():
-            await self._answer(key, request, inventory)
+            await self._plan_request(key, request, inventory)
             return True
         waiting = self._waiting.get(key)
         return waiting is not None and await self._retry(key, waiting, inventory)
@@ -190,7 +190,7 @@ class Scheduler:
         self._last_inventory = inventory
         return inventory
 
-    async def _answer(self, key: NamespacedName, request: _Request, inventory: Inventory) -> None:
+    async def _plan_request(self, key: NamespacedName, request: _Request, inventory: Inventory) -> None:
         """Plan a request, reserve what the plan needs, and return the plan or the error to the reconcile."""
         started = time.perf_counter()
         try:

@@ -160,7 +160,7 @@ def test_random_steady_loads_are_served_with_few_changes(seed):
 
 
 def _unreachable(stage, now):
-    stage.replicas[0].load = lambda now: "does not answer"
+    stage.replicas[0].load = lambda now: "does not respond"
 
 
 def _frozen(stage, now):
@@ -180,7 +180,7 @@ def _new_leader(stage, now):
 @pytest.mark.parametrize(
     ("disturb", "warnings"),
     [
-        (_unreachable, {"its load is unknown, as 0 does not answer"}),
+        (_unreachable, {"its load is unknown, as 0 does not respond"}),
         (_frozen, {"its load is unknown, as the load counters of 0 do not advance"}),
         (_restarting, set()),
         (_new_leader, set()),
@@ -262,7 +262,7 @@ def test_a_client_that_gave_up_has_idle_seconds_from_when_every_stage_is_up():
     [
         {"can_scale_to_zero": False},
         {"gateways": {}},
-        {"gateways": {GATEWAY: "does not answer"}},
+        {"gateways": {GATEWAY: "does not respond"}},
         {
             "gateways": {
                 GATEWAY: GatewayLoad(open=0, idle_seconds=999),

@@ -16,14 +16,14 @@ async def stalled(monkeypatch):
     """A connection, and the queries of the writes that have arrived."""
     writes = asyncio.Queue()
 
-    async def answer(request):
+    async def handle(request):
         if request.method != "GET":
             writes.put_nowait(request.query)
             await asyncio.Event().wait()
         return web.json_response({"groups": []})
 
     application = web.Application()
-    application.router.add_route("*", "/{path:.*}", answer)
+    application.router.add_route("*", "/{path:.*}", handle)
     async with test_utils.TestServer(application) as server:
 
         async def load(client_configuration, **_):
@@ -39,7 +39,7 @@ async def stalled(monkeypatch):
 
 async def test_both_ends_give_up_a_write_when_its_permit_runs_out(stalled):
     connection, writes = stalled
-    with pytest.raises(api_client.ApiError, match="did not answer"):
+    with pytest.raises(api_client.ApiError, match="did not respond"):
         async with asyncio.timeout(10):
             await connection.with_write_permit(lambda: contextlib.nullcontext(0.2)).create(POD)
     assert (await writes.get())["timeout"] == "0.200s"
@@ -62,11 +62,11 @@ async def test_neither_a_write_nor_the_lease_waits_behind_slow_writes(stalled):
 async def test_in_a_pod_the_api_server_is_reached_past_an_injected_proxy(
     monkeypatch, tmp_path, unused_tcp_port
 ):
-    async def answer(_):
+    async def handle(_):
         return web.json_response({"groups": []})
 
     application = web.Application()
-    application.router.add_route("*", "/{path:.*}", answer)
+    application.router.add_route("*", "/{path:.*}", handle)
     async with test_utils.TestServer(application) as server:
 
         def load(client_configuration):

@@ -40,7 +40,10 @@ def too_few():
     ("status", "events"),
     [
         (409, []),
-        (403, [("Warning", "NotScaled", "Left demo-voice at 0: the API server did not take a change: no.")]),
+        (
+            403,
+            [("Warning", "NotScaled", "Left demo-voice at 0: the API server did not accept the change: no.")],
+        ),
     ],
     ids=["someone else has scaled it", "it is forbidden"],
 )

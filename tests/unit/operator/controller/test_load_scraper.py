@@ -15,31 +15,31 @@ IDLE = '{"open": 0, "idle_seconds": 4}'
 
 async def ask(port):
     async with load_scraper.connect() as session:
-        (answer,) = (
+        (response,) = (
             await load_scraper.ask(session, [ScrapeTarget("pod", ("uid", 0), "127.0.0.1", port)], GatewayLoad)
         ).values()
-    return answer
+    return response
 
 
 @pytest.mark.parametrize(
     ("response", "expected"),
     [
         ({"text": IDLE}, GatewayLoad(open=0, idle_seconds=4)),
-        ({"status": 404}, "answered with the status 404"),
+        ({"status": 404}, "responded with the status 404"),
         ({"text": "# HELP metrics"}, load_scraper.NOT_A_LOAD),
         ({"text": IDLE + " " * 100_000}, load_scraper.NOT_A_LOAD),
-        ({"status": 302, "headers": {"Location": "/elsewhere"}}, "answered with the status 302"),
+        ({"status": 302, "headers": {"Location": "/elsewhere"}}, "responded with the status 302"),
     ],
     ids=["figures", "not found", "something else", "too long", "a redirect"],
 )
-async def test_an_answer_is_figures_or_a_reason(response, expected):
+async def test_a_response_is_figures_or_a_reason(response, expected):
     paths = []
 
-    async def answer(request):
+    async def handle(request):
         paths.append(request.path)
         return web.Response(**response)
 
-    async with pods.serving(answer) as port:
+    async with pods.serving(handle) as port:
         assert await ask(port) == expected
     assert paths == ["/load"]
 
@@ -47,4 +47,4 @@ async def test_an_answer_is_figures_or_a_reason(response, expected):
 async def test_a_pod_that_hangs_is_given_up(monkeypatch):
     monkeypatch.setattr(load_scraper, "_TIMEOUT_SECONDS", 0.02)
     async with pods.serving(lambda _: asyncio.Event().wait()) as port:
-        assert "does not answer" in await ask(port)
+        assert "does not respond" in await ask(port)

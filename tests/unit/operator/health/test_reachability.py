@@ -7,7 +7,7 @@ import pytest
 
 from omnistage_api.contract.load import DiscoveryFailure, GatewayLoad, Reachability, UnreachableStage
 from omnistage_operator import kube
-from omnistage_operator.controller import gateway_polling, link_token, load_scraper, reconciler
+from omnistage_operator.controller import gateway_polling, load_scraper, pipeline_token, reconciler
 from omnistage_operator.rollout import gateway_recovery
 from tests.support.objects import GPU, node, pipeline
 from tests.support.operator.simulated_cluster import settled
@@ -15,7 +15,7 @@ from tests.support.runtime.waits import until
 
 HEALTHY = ("Serving", "Healthy")
 WELL = Reachability()
-SILENT = "does not answer"
+SILENT = "does not respond"
 VOICE = 1
 
 
@@ -87,7 +87,7 @@ def template(simulation):
 
 
 def marks(simulation):
-    return {kube.annotation(body, link_token.REFRESH) for body in simulation.observed.of_kind("Pod")}
+    return {kube.annotation(body, pipeline_token.REFRESH) for body in simulation.observed.of_kind("Pod")}
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ _PENDING = "pending"
 _RETRY = timedelta(seconds=10)
 
 
-class LinkToken:
+class PipelineToken:
     """The writes that concern one pipeline's token, in one reconcile."""
 
     def __init__(self, children: ChildClient, now: datetime) -> None:
