@@ -96,7 +96,7 @@ class MemoryBudget:
 
     def _check(self, account: _Account, size: int) -> None:
         """Raise unless `size` more bytes fit: a 413 if they never would, and otherwise BusyError."""
-        if self._fits(account, size):
+        if size == 0 or self._fits(account, size):
             return
         limit = self._limit_for(account, size)
         if account.memory + size > limit:

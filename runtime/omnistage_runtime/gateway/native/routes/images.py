@@ -79,9 +79,9 @@ class _ImageResponse:
     ) -> None:
         self._request = request
         self._model = pipeline.name
-        image_bytes = 3 * max(diffusion_protocol.pixels(calls[-1].params), _ASSUMED_PIXELS)
+        self._expected_pixels = max(diffusion_protocol.pixels(calls[-1].params), _ASSUMED_PIXELS)
         self._dispatcher = RequestDispatcher(
-            pipeline.replicas, "images", calls, inputs=[], whole=True, chunk_bytes=image_bytes
+            pipeline.replicas, "images", calls, inputs=[], whole=True, chunk_bytes=3 * self._expected_pixels
         )
         self._spool = Spool()
         self._images: list[Json] = []
@@ -115,6 +115,8 @@ class _ImageResponse:
 
     async def _generate(self) -> AsyncGenerator[float, None]:
         """Run the request and store its images. Yield its progress, from 0 to 1."""
+        # Reserved before any stage works, so that a finished image is never dropped for lack of memory.
+        budget.reserve(self._encoding_bytes(self._expected_pixels))
         async with contextlib.aclosing(self._dispatcher.outputs()) as outputs:
             async for _, chunk in outputs:
                 if "image" in chunk.tensors:
@@ -125,11 +127,15 @@ class _ImageResponse:
             message = f"The model returned {len(self._images)} of {self._request.n} images."
             raise RequestError(message, 500, code="stage_failed")
 
+    def _encoding_bytes(self, pixels: int) -> int:
+        return pixels * _ENCODING_BYTES_PER_PIXEL[self._request.output_format]
+
     def _encode_image(self, chunk: Chunk) -> None:
         pixels = chunk.tensors["image"]
         format = self._request.output_format
         start = self._spool.size
-        with budget.reserved(pixels.shape[0] * pixels.shape[1] * _ENCODING_BYTES_PER_PIXEL[format]):
+        unexpected_pixels = max(0, pixels.shape[0] * pixels.shape[1] - self._expected_pixels)
+        with budget.reserved(self._encoding_bytes(unexpected_pixels)):
             self._spool.write(encode.image(pixels, format, self._request.output_compression))
         file = large_json.Base64String(self._spool, range(start, self._spool.size))
         image: Json = {"b64_json": file}

@@ -10,6 +10,7 @@ from omnistage_api.contract import gateway_memory
 from omnistage_runtime import bulk
 from omnistage_runtime.errors import BusyError, RequestError
 from omnistage_runtime.gateway.memory import budget, heap, spool
+from tests.doubles import pictures
 from tests.support.runtime import either_gateway, payloads
 from tests.support.runtime.metrics_page import metric
 from tests.support.runtime.waits import until, with_timeout
@@ -155,3 +156,15 @@ async def test_of_queued_jobs_that_cannot_all_fit_the_last_gets_the_memory_of_th
         await asyncio.sleep(0)
     time.sleep(0.1)  # noqa: ASYNC251 (the thread gets ahead of a busy event loop)
     assert [type(outcome) for outcome in await outcomes] == [BusyError, BusyError, type(None)]
+
+
+async def test_an_image_that_a_stage_has_begun_is_not_lost_when_the_budget_fills(serve, set_budget):
+    set_budget(35 * MIB)
+    pipeline = await serve(pictures.manifest("image"))
+    body = {"prompt": "pause@painter", "size": "1024x1024", "stream": True}
+    async with pipeline.http.stream("POST", "/v1/images/generations", json=body) as admitted:
+        await until(lambda: pipeline.active() == {"painter"})
+        async with pipeline.http.stream("POST", "/v1/images/generations", json=body) as second:
+            assert second.status_code == 429
+        pipeline.engine("painter").resume.set()
+        assert b"image_generation.completed" in await admitted.aread()
