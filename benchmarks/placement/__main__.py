@@ -1,3 +1,5 @@
+"""`python -m benchmarks.placement`, which `make bench-placement` runs."""
+
 from benchmarks import suite
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ _MARGIN_SECONDS = 5
 
 
 def run(config: Path, revision: str, host: str, timeouts: Timeouts) -> int:
-    """Run the pod's stages until the pod is stopped or a stage dies. Return the container's exit status."""
+    """Run the pod's stages until the pod is stopped or a stage dies. Return the container's exit code."""
     graph = wiring.Graph.model_validate_json((config / wiring.GRAPH_FILE).read_bytes())
     unit = wiring.UnitSettings.model_validate_json((config / wiring.UNIT_FILE).read_bytes())
     token_file = config / wiring.TOKEN_FILE

@@ -23,7 +23,7 @@ _LAST_OUTPUT_SECONDS = 2
 
 
 class StageExitError(Exception):
-    """A stage has exited or cannot start. It holds the launcher's exit status, and the end of the log."""
+    """A stage has exited or cannot start. It holds the launcher's exit code, and the end of the log."""
 
     def __init__(self, message: str, status: int, last_lines: Sequence[str] = ()) -> None:
         super().__init__(redaction.redact_text(message))

@@ -16,7 +16,7 @@ def start_reaper() -> None:
     """Block the stop signals until `unblock_stop_signals`. In process 1, fork and return only in the child.
 
     The parent only reaps orphans and forwards signals. If the child reaped orphans itself, it would also
-    consume the exit statuses that asyncio is waiting for.
+    consume the exit codes that asyncio is waiting for.
     """
     watched = {*STOP_SIGNALS, signal.SIGCHLD}
     signal.pthread_sigmask(signal.SIG_BLOCK, watched)

@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 Reporter: TypeAlias = Callable[[StageReport], None]
 
-# These errors are worded for the user, and need no traceback. The first match decides the exit status.
+# These errors are worded for the user, and need no traceback. The first match decides the exit code.
 _EXIT_STATUSES = {
     ModelUnavailableError: wiring.EXIT_NO_MODEL,
     StalledError: wiring.EXIT_STALLED,
@@ -37,7 +37,7 @@ _EXIT_STATUSES = {
 
 
 def run(assignment: StageAssignment, report: Reporter) -> int:
-    """Serve until SIGTERM, and return the exit status."""
+    """Serve until SIGTERM, and return the exit code."""
 
     def progress(message: str) -> None:
         report(StageReport(state="starting", message=message))

@@ -16,7 +16,7 @@ _WRONG_IMAGE = 78
 
 
 def main() -> int:
-    """Run the launcher, and return the container's exit status."""
+    """Run the launcher, and return the container's exit code."""
     init.start_reaper()
     parser = argparse.ArgumentParser(description="Run a member of a vLLM-Omni cell, in its pod.")
     parser.add_argument("--config", type=Path, required=True, help="the folder that the operator mounts")

@@ -31,7 +31,7 @@ IpcEvent = Literal[
     "engine started",  # The engine's process id.
     "engine loaded",  # The engine's process id.
     "engine failed",  # The name of its process, which may not have exited yet.
-    "process exited",  # The name and exit status of a process that the stage needs.
+    "process exited",  # The name and exit code of a process that the stage needs.
     "payload dropped",  # The name of the process that could not write to shared memory.
     # Measurements.
     "engine stats",  # A key that identifies the engine, and its EngineStats.

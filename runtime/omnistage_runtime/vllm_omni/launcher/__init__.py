@@ -2,7 +2,7 @@
 
 Modules, from the top layer down:
 
-- `pod`: the lifecycle of a member's pod, from its checks to its exit status.
+- `pod`: the lifecycle of a member's pod, from its checks to its exit code.
 - `admin_routes`: the pod's probes, metrics and load endpoint.
 - `startup`: starts the member's commands in a safe order, and stops them.
 - `heartbeat`: the connections over which the members of a cell share their states.

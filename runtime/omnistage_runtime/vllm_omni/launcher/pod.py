@@ -32,7 +32,7 @@ ADMIN_HEADER_FILE = "omnistage-admin-header"
 
 
 def run(config: Path, revision: str, host: str, timeouts: str, termination_log: Path) -> int:
-    """Run the member that the `config` folder describes, and return the container's exit status."""
+    """Run the member that the `config` folder describes, and return the container's exit code."""
     graph = wiring.Graph.model_validate_json((config / wiring.GRAPH_FILE).read_bytes())
     member = Member.model_validate_json((config / wiring.UNIT_FILE).read_bytes())
     redaction.register_secrets({"token": (config / wiring.TOKEN_FILE).read_text(), "deploy": member.deploy})

@@ -17,7 +17,7 @@ from omnistage_runtime.vllm_omni.launcher.environment import LaunchEnv
 from omnistage_runtime.vllm_omni.launcher.monitor import MemberMonitor
 
 _PROGRAM = ("-m", "omnistage_runtime.vllm_omni.serve")
-# The exit statuses of a process that its parent has stopped.
+# The exit codes of a process that its parent has stopped.
 _STOPPED_STATUSES = (0, -signal.SIGTERM, 128 + signal.SIGTERM)
 # The hub client's errors for a missing model. The model itself was found before the command started, so they
 # are about another repository that the model refers to.
