@@ -1,4 +1,7 @@
-"""Serves a pipeline as local processes, for `omnistage run` and `omnistage generate -f`."""
+"""Sets up the port, logs and environment for `omnistage run` and `omnistage generate -f`.
+
+`omnistage_runtime.local` then starts the processes.
+"""
 
 import argparse
 import os

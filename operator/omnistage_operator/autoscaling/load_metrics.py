@@ -59,7 +59,8 @@ class Saturation(NamedTuple):
 def between(before: Samples, after: Samples) -> dict[ScrapeTarget, LoadMetrics]:
     """Return each target's load between two scrapes.
 
-    A target is left out if it missed either scrape, or if its counters stood still or were reset.
+    A target is left out if it missed either scrape, if its serving time did not advance, or if a counter was
+    reset. An idle target is kept.
     """
     by_target = {}
     for target, last in after.items():

@@ -1,7 +1,8 @@
 """Polls each pipeline's gateways for what they can reach, and has the pipeline reconciled when that changes.
 
-A reconcile reads the last responses, so a slow gateway delays no reconcile. Each pipeline has at most one
-poll in flight, to at most `_MAX_PODS` pods, and `load_scraper` limits each response's time and size.
+A reconcile reads the last responses, and waits for a gateway only in a new leader's first poll. Each pipeline
+has at most one poll in flight, to at most `_MAX_PODS` pods. `load_scraper` limits each response's time and
+size.
 """
 
 import asyncio

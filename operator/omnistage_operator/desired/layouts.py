@@ -1,4 +1,4 @@
-"""Finds the layouts of a pipeline, which are the ways to group its stages into pods.
+"""Finds the ways to group a pipeline's stages into pods, within what `placement.layout` allows.
 
 There may be several, for two reasons. An overlay can change which stages share a device. And some stages must
 all have one vendor: those at the ends of a KV edge, and all the stages of one vLLM-Omni cell.
@@ -30,7 +30,7 @@ class LayoutGroup(NamedTuple):
     choices: list[AcceleratorChoice]
 
 
-class PodLayout(NamedTuple):
+class PodGrouping(NamedTuple):
     """One way to divide all of a pipeline's stages into groups."""
 
     groups: list[LayoutGroup]
@@ -38,14 +38,14 @@ class PodLayout(NamedTuple):
     """The platform of the stages that must have one vendor, if there are such stages."""
 
 
-def for_pipeline(resolved: ResolvedPipeline) -> list[PodLayout]:
+def for_pipeline(resolved: ResolvedPipeline) -> list[PodGrouping]:
     """Return the pipeline's layouts, best first. There is at least one.
 
     If the stages that must have one vendor allow no vendor in common, the only layout has a group with no
     choices.
     """
     finder = _LayoutFinder(resolved)
-    distinct: dict[object, PodLayout] = {}
+    distinct: dict[object, PodGrouping] = {}
     for entry in finder.entries:
         layout = finder.layout_on(entry)
         grouping = tuple((group.stage_ids, group.replicas) for group in layout.groups)
@@ -89,14 +89,14 @@ class _LayoutFinder:
                     self.entries.append(entry)
         self._groups = [resolved.groups(entry) for entry in self.entries]
 
-    def layout_on(self, entry: Accelerator) -> PodLayout:
+    def layout_on(self, entry: Accelerator) -> PodGrouping:
         """Return the layout that groups the stages as this entry does."""
         single_vendor_stages = self._single_vendor_stages(entry)
         groups = []
         for group in self._groups[self.entries.index(entry)]:
             platform = None if single_vendor_stages.isdisjoint(group.stage_ids) else entry.platform
             groups.append(LayoutGroup(group.stage_ids, group.replicas, self._choices(group, platform)))
-        return PodLayout(groups, entry.platform if single_vendor_stages else None)
+        return PodGrouping(groups, entry.platform if single_vendor_stages else None)
 
     def _choices(self, group: StageGroup, platform: platforms.Platform | None) -> list[AcceleratorChoice]:
         """Return the entries that give this same group, on `platform` if one is required.

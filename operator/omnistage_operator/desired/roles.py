@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from omnistage_api.v1alpha1.policies import Autoscaling
 from omnistage_operator.desired import units
-from omnistage_operator.desired.layouts import PodLayout
+from omnistage_operator.desired.layouts import PodGrouping
 from omnistage_operator.desired.units import AcceleratorOption, PlacementUnit
 from omnistage_operator.observed import ObservedReplica, ReplicaPart
 from omnistage_operator.revisions import Revision
@@ -54,7 +54,7 @@ class Role:
         return current
 
 
-def for_layout(revision: Revision, layout: PodLayout) -> list[Role]:
+def for_layout(revision: Revision, layout: PodGrouping) -> list[Role]:
     """Return the layout's roles: one for each unit, or a single role if the runtime runs cells."""
     layout_units = units.for_layout(revision, layout)
     if revision.resolved.runtime.runs_cells:

@@ -9,7 +9,7 @@ from omnistage_api.v1alpha1 import status
 from omnistage_api.v1alpha1.pipeline import OmniPipeline
 from omnistage_operator import kube, names, revisions
 from omnistage_operator.desired import layouts, roles
-from omnistage_operator.desired.layouts import PodLayout
+from omnistage_operator.desired.layouts import PodGrouping
 from omnistage_operator.desired.roles import Role
 from omnistage_operator.desired.units import PlacementUnit
 from omnistage_operator.observed import ObservedReplica, ObservedState
@@ -23,7 +23,7 @@ _MAX_PULL_SECONDS = 600
 
 
 class DesiredState(NamedTuple):
-    """What one spec asks for, in one of its layouts."""
+    """The revision and the replica counts for one candidate grouping of a spec's stages into pods."""
 
     revision: Revision
     omni_stages: Mapping[Role, Json]
@@ -140,7 +140,7 @@ def omni_stage(revision: Revision, role: Role, existing: Json | None = None) -> 
 
 
 def _for_layout(
-    pipeline: OmniPipeline, layout: PodLayout, settings: Settings, observed: ObservedState
+    pipeline: OmniPipeline, layout: PodGrouping, settings: Settings, observed: ObservedState
 ) -> DesiredState:
     groups = [group.stage_ids for group in layout.groups]
     revision = revisions.target_revision(pipeline, groups, layout.platform, settings, observed)

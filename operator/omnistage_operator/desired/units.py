@@ -9,7 +9,7 @@ from omnistage_api.resolution import stage_groups
 from omnistage_api.v1alpha1.pipeline import Accelerator
 from omnistage_operator import devices, revisions
 from omnistage_operator.capacity import amounts, nodes, quotas, usage
-from omnistage_operator.desired.layouts import LayoutGroup, PodLayout
+from omnistage_operator.desired.layouts import LayoutGroup, PodGrouping
 from omnistage_operator.podspec import common, resources, runtimes, stage_pods
 from omnistage_operator.revisions import Revision
 
@@ -158,7 +158,7 @@ class PlacementUnit:
     """The ids of the stages in other units that are upstream or downstream of this unit's stages."""
 
 
-def for_layout(revision: Revision, layout: PodLayout) -> list[PlacementUnit]:
+def for_layout(revision: Revision, layout: PodGrouping) -> list[PlacementUnit]:
     """Return a unit for each group of the layout."""
     return [_unit(revision, group) for group in layout.groups]
 

@@ -1,8 +1,9 @@
 """Gang scheduling: finds a node for every unit of a gang, or for none.
 
+A unit is the stages that must share a node, in one pod or several. Pass a unit once for each of its replicas.
 The units are placed one by one, starting with those that need a device. Each gets the candidate with the best
-score that still lets the rest fit. A unit is listed once for each of its replicas. The functions raise
-StepLimitError if they cannot tell within the step limit whether the gang fits at all.
+score that still lets the rest fit. The functions raise StepLimitError if they cannot tell within the step
+limit whether the gang fits at all.
 """
 
 import bisect

@@ -19,7 +19,10 @@ _ECHO_TOKENS_PER_CHUNK = 1024
 
 
 def sampling_for_each(sampling: SamplingParams, n: int) -> list[SamplingParams]:
-    """Return the parameters of `n` choices. If there is a seed, choice i gets the seed plus i."""
+    """Return the parameters of `n` choices. If there is a seed, choice i gets the seed plus i.
+
+    The first item is `sampling` itself, which may be given a seed so that the request can be resumed.
+    """
     first = continuation.ensure_seed(sampling)
     samplings = [first, *(copy.deepcopy(first) for _ in range(n - 1))]
     for index, choice in enumerate(samplings):

@@ -28,7 +28,7 @@ class Activator:
         self._changed = asyncio.Event()
 
     async def wait_briefly(self, condition: Callable[[], object]) -> None:
-        """Wait until the condition is true, for at most `BRIEF_WAIT_SECONDS`."""
+        """Wait until the condition is true, for at most `BRIEF_WAIT_SECONDS`. A time-out raises nothing."""
         await self._wait_until(condition, BRIEF_WAIT_SECONDS)
 
     async def wait_for_wake(self, stage_ids: Collection[int], is_ready: Callable[[], object]) -> None:

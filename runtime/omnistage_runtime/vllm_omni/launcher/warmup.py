@@ -1,4 +1,4 @@
-"""The request that a cell must serve before it becomes ready, so that a rollout never trusts a broken cell.
+"""The request that a cell must survive before it becomes ready, so that a rollout never trusts a broken cell.
 
 It is the simplest request for the model's output. Some models need more input, such as a recording to clone
 or an image to edit. They reject the request, and that does not count as a failure.
