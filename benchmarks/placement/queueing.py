@@ -165,6 +165,8 @@ def _at_rest(cluster: BenchmarkCluster) -> Iterator[Json]:
         name = "apiserver_flowcontrol_dispatched_requests_total"
         return clusters.sum_of_samples(page, name, flow_schema=_FLOW_SCHEMA)
 
+    # The metric appears with the first request, which a renewal of the Lease soon makes.
+    time.sleep(10)
     requests_before = request_count()
     cpu_before = cluster.operator_cpu_seconds()
     time.sleep(_REST_SECONDS)

@@ -300,7 +300,7 @@ def test_a_stage_scales(cluster):
 def test_kubectl_explains_fields(cluster):
     explained = " ".join(cluster.kubectl("explain", "omnipipeline.spec.deploy.stages").stdout.split())
     assert "Stages that name the same number share a pod" in explained
-    assert "until it is next changed. Default: 1." in explained
+    assert "until this field is next changed. Default: 1." in explained
 
 
 def test_a_pipeline_stored_under_looser_rules_still_takes_status_and_edits(cluster):
