@@ -19,7 +19,7 @@ from datetime import UTC, datetime
 
 from omnistage_api import Json
 from omnistage_operator import kube
-from omnistage_operator.capacity import cache
+from omnistage_operator.capacity import cache, usage
 from omnistage_operator.capacity.usage import NamespacedName
 from omnistage_operator.controller import disruption_budgets, gateway_polling, metrics, snapshots
 from omnistage_operator.controller.api_client import ApiClient, ApiError
@@ -34,12 +34,13 @@ from omnistage_operator.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-_WORKERS = 16
 # Events come in bursts, and one reconcile can handle a whole burst.
 _SETTLE_SECONDS = 0.5
 _POLL_SECONDS = 5
 _RESYNC_SECONDS = 60
 _RECONCILE_TIMEOUT_SECONDS = 120
+_RETRIES_THAT_KEEP_CAPACITY = 2
+"""After an API error, a pipeline keeps its reservations for so many retries."""
 _STUCK_SECONDS = 300
 _OUTCOME_BY_ERROR: dict[type[Exception], str] = {ApiError: "api_error", TimeoutError: "timeout"}
 _LEFT_ALONE = "%s/%s: left alone, because the Helm value `namespaces` does not list its namespace"
@@ -119,20 +120,17 @@ class PipelineController:
             await disruption_budgets.delete_orphans(self._api, namespace, self._pipelines)
         if not self._has_loaded:
             self._has_loaded = True
-            # The scheduler's queue starts empty. Reconciles join it before they do any I/O, so in this order.
+            # The scheduler's queue starts empty, and each pipeline joins it in its first reconcile.
+            self._scheduler.expect(self._pipelines)
             for key in sorted(self._pipelines, key=self._rank):
                 self._queue.add(key)
 
     async def work(self) -> None:
         """Run the scheduler, and a worker for each key that the work queue hands out, until cancelled."""
-        free_workers = asyncio.Semaphore(_WORKERS)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._scheduler.run())
             while True:
-                await free_workers.acquire()
-                key = await self._next_key()
-                worker = tasks.create_task(self._process(key))
-                worker.add_done_callback(lambda _: free_workers.release())
+                tasks.create_task(self._process(await self._next_key()))
                 # A reconcile from the cache may never yield, so let other tasks run between two.
                 await asyncio.sleep(0)
 
@@ -162,7 +160,9 @@ class PipelineController:
                 self._left_alone.add(key)
                 logger.warning(_LEFT_ALONE, metadata["namespace"], metadata["name"])
             return False
-        if gone and key not in self._pipelines:
+        known = self._pipelines.get(key)
+        if gone and not (known and known.version and known.version[0] == metadata["uid"]):
+            # This is no news, or another pipeline has the name by now.
             return False
         state = self._pipelines.setdefault(key, _PipelineState(metadata["name"]))
         state.priority_class = pipeline["spec"].get("priorityClassName")
@@ -183,6 +183,8 @@ class PipelineController:
         if not self._capacity.see(body, gone):
             return
         self._scheduler.capacity_changed()
+        if body["kind"] == "Pod" and (gone or not usage.pod_reservation(body)):
+            self._keep_place_of(body)
         new_rules = self._capacity.cache.admission_rules()
         if new_rules is not old_rules:
             # Pods are built to meet the admission rules of their namespace.
@@ -193,6 +195,14 @@ class PipelineController:
             for key, state in self._pipelines.items():
                 if kube.name_of(body) in state.nodes:
                     self._enqueue(key)
+
+    def _keep_place_of(self, pod: Json) -> None:
+        """If a stage pod has ended or gone, let its pipeline replace it before others get its devices."""
+        key = usage.owning_pipeline(pod)
+        reservation = usage.pod_reservation(pod | {"status": {}})
+        if key and reservation and key in self._pipelines and self._pipelines[key].version:
+            self._scheduler.pod_gone(key, reservation)
+            self._enqueue(key, _SETTLE_SECONDS)
 
     def _enqueue(self, key: NamespacedName | None, delay: float = 0) -> None:
         if key and key in self._pipelines:
@@ -215,6 +225,8 @@ class PipelineController:
         state = self._pipelines[key]
         started = self._now()
         has_failed = False
+        keeps_capacity = False
+        self._scheduler.begin_reconcile(key)
         try:
             async with asyncio.timeout(_RECONCILE_TIMEOUT_SECONDS):
                 result = await self._reconcile(key, state)
@@ -222,6 +234,8 @@ class PipelineController:
             logger.info("%s/%s: stopped planning, because it was edited or deleted", key[0], state.name)
         except Exception as error:
             has_failed = True
+            is_early_retry = state.consecutive_failures < _RETRIES_THAT_KEEP_CAPACITY
+            keeps_capacity = isinstance(error, ApiError) and is_early_retry
             outcome = _OUTCOME_BY_ERROR.get(type(error))
             metrics.RECONCILES.labels(outcome or "error").inc()
             logger.warning("%s/%s: will try again: %r", key[0], state.name, error, exc_info=not outcome)
@@ -236,7 +250,8 @@ class PipelineController:
                 if result.needs_polling:
                     self._queue.add(key, _POLL_SECONDS)
         finally:
-            self._scheduler.end_reconcile(key, has_failed)
+            if not keeps_capacity:
+                self._scheduler.end_reconcile(key, has_failed)
             self._queue.done(key)
             metrics.RECONCILE_SECONDS.observe(self._now() - started)
 

@@ -78,7 +78,8 @@ class PipelineInformer:
 
     def pipeline(self, key: NamespacedName) -> Json | None:
         """Return the pipeline, or None if it is gone or terminating."""
-        for body in self.objects(key):
+        # If a watch has missed a deletion, the newest is the one that exists.
+        for body in reversed(self.objects(key)):
             if body["kind"] == "OmniPipeline" and not kube.is_terminating(body):
                 return body
         return None

@@ -19,6 +19,8 @@ class _PipelineReservations:
     """What remains of `planned` after the reconcile: the places of pods that wait for old pods to go."""
     nominated: list[Reservation] = field(default_factory=list)
     """Found for it while it waited, and kept until its next reconcile asks for a plan."""
+    vacated: list[Reservation] = field(default_factory=list)
+    """The places of its pods that have gone, kept until it has had the chance to replace them."""
 
 
 class Reservations:
@@ -26,13 +28,24 @@ class Reservations:
 
     def __init__(self) -> None:
         self._by_pipeline: dict[NamespacedName, _PipelineReservations] = {}
+        self._newly_vacated: dict[NamespacedName, list[Reservation]] = {}
+        """The places of pods that went after the pipeline's latest reconcile had taken its snapshot."""
 
     def all(self) -> list[Reservation]:
-        return [reservation for key in self._by_pipeline for reservation in self.of(key)]
+        keys = self._by_pipeline.keys() | self._newly_vacated.keys()
+        return [reservation for key in keys for reservation in self.of(key)]
 
     def of(self, key: NamespacedName) -> list[Reservation]:
-        own = self._by_pipeline.get(key)
-        return [*own.planned, *own.nominated] if own else []
+        own = self._by_pipeline.get(key) or _PipelineReservations()
+        return [*own.planned, *own.nominated, *own.vacated, *self._newly_vacated.get(key, ())]
+
+    def vacate(self, key: NamespacedName, reservation: Reservation) -> None:
+        """Keep the place of a pod that has gone, until a reconcile that knows of that has planned."""
+        self._newly_vacated.setdefault(key, []).append(reservation._replace(charge=None))
+
+    def begin_reconcile(self, key: NamespacedName) -> None:
+        if vacated := self._newly_vacated.pop(key, None):
+            self._by_pipeline.setdefault(key, _PipelineReservations()).vacated += vacated
 
     def grant(self, key: NamespacedName, actions: Actions) -> None:
         """Reserve what a plan needs, in place of all that the pipeline had."""
@@ -50,20 +63,27 @@ class Reservations:
         self._by_pipeline.setdefault(key, _PipelineReservations()).nominated = actions.reservations
 
     def consume(self, key: NamespacedName, reservations: Iterable[Reservation]) -> None:
-        """End the reservations of pods that have been created."""
+        """End the reservations of pods that have been created, except for what they take of a quota.
+
+        The cache learns that from the ResourceQuota's own watch, so it is kept until the reconcile ends.
+        """
         for reservation in reservations:
-            self._by_pipeline[key].planned.remove(reservation)
+            planned = self._by_pipeline[key].planned
+            planned.remove(reservation)
+            planned.append(Reservation(node="", amounts={}, charge=reservation.charge))
 
     def end_reconcile(self, key: NamespacedName, has_failed: bool) -> None:
-        """Release what a reconcile has not used. After a failure, release the nomination too."""
+        """Release what a reconcile has not used. After a failure, release what was kept for it too."""
         own = self._by_pipeline.get(key)
         if not own:
             return
         own.planned = list(own.deferred)
         if has_failed:
             own.nominated = []
+            own.vacated = []
         if not self.of(key):
             self.release(key)
 
     def release(self, key: NamespacedName) -> None:
+        """Release all of the pipeline's reservations, except those that its next reconcile must see."""
         self._by_pipeline.pop(key, None)

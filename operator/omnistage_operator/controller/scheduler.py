@@ -8,14 +8,17 @@ Its queue has two kinds of entry, in one order, by priority and then by age:
   the scheduler plans it again. If more fits, the scheduler reserves that and has the pipeline reconciled.
 
 Each decision starts from the capacity cache, less all reservations, and decisions are made one at a time. So
-no device is given twice, and none is given before every waiting pipeline that ranks higher has been tried.
-Each search has a step limit, and is cancelled if its pipeline is edited or deleted.
+no device is given twice, and none is given before the waiting pipelines that rank higher have been tried.
+
+One pipeline cannot keep the scheduler from the others. Each search has a step limit, and is cancelled if its
+pipeline is edited or deleted. A waiting pipeline whose retries keep failing gives the next one a turn.
 """
 
 import asyncio
 import logging
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
@@ -40,6 +43,10 @@ Rank: TypeAlias = tuple[int, str, int]
 # The pods of a pipeline end at about the same time. A short wait lets one decision see all their devices.
 _BATCH_SECONDS = 0.5
 _RETRY_SECONDS = 1
+_MAX_FAILED_RETRIES = 2
+"""How often a waiting pipeline is planned without success before those behind it get a turn."""
+_STARTUP_SECONDS = 10
+"""How long a new leader waits for pipelines to join the queue, before it serves those that rank lower."""
 
 
 class _Request(NamedTuple):
@@ -75,6 +82,10 @@ class Scheduler:
         self._reservations = Reservations()
         self._requests: dict[NamespacedName, _Request] = {}
         self._waiting: dict[NamespacedName, _WaitingPipeline] = {}
+        self._failed_retries: Counter[NamespacedName] = Counter()
+        """By waiting pipeline, since the queue last advanced."""
+        self._expected: set[NamespacedName] = set()
+        """The pipelines that a new leader has listed, and that have not asked for a plan yet."""
         self._last_inventory: Inventory | None = None
         self._has_work = asyncio.Event()
         self._batch_timer: asyncio.TimerHandle | None = None
@@ -89,6 +100,19 @@ class Scheduler:
     def reserved_for(self, key: NamespacedName) -> list[Reservation]:
         return self._reservations.of(key)
 
+    def expect(self, keys: Iterable[NamespacedName]) -> None:
+        """For a limited time, give no pipeline capacity before those of these that rank higher have asked."""
+        self._expected = set(keys)
+        self._loop.call_later(_STARTUP_SECONDS, self._stop_expecting, set(self._expected))
+
+    def pod_gone(self, key: NamespacedName, reservation: Reservation) -> None:
+        """Keep the place of a stage pod for its pipeline, until the pipeline's next reconcile has planned."""
+        self._reservations.vacate(key, reservation)
+
+    def begin_reconcile(self, key: NamespacedName) -> None:
+        """Note that a reconcile is about to take its snapshot."""
+        self._reservations.begin_reconcile(key)
+
     async def plan(self, key: NamespacedName, planner: Planner, is_outdated: Callable[[], bool]) -> Plan:
         """Return the pipeline's plan. Its capacity is reserved until `end_reconcile` is called.
 
@@ -100,6 +124,7 @@ class Scheduler:
             return plan
         request = _Request(planner, is_outdated, self._loop.create_future())
         self._requests[key] = request
+        self._stop_expecting({key})
         self._has_work.set()
         try:
             return await request.result
@@ -119,6 +144,7 @@ class Scheduler:
         if self._reservations.of(key):
             self.capacity_changed()
         self._reservations.end_reconcile(key, has_failed)
+        self._stop_expecting({key})
 
     def forget(self, key: NamespacedName) -> None:
         """Remove a pipeline from the queue, and release its reservations."""
@@ -126,6 +152,7 @@ class Scheduler:
         if self._reservations.of(key):
             self.capacity_changed()
         self._reservations.release(key)
+        self._stop_expecting({key})
 
     def capacity_changed(self) -> None:
         """Have the waiting pipelines considered soon, because capacity may have appeared."""
@@ -151,12 +178,17 @@ class Scheduler:
         finally:
             self._thread.shutdown(wait=False)
 
+    def _stop_expecting(self, keys: set[NamespacedName]) -> None:
+        if not self._expected.isdisjoint(keys):
+            self._expected -= keys
+            self._has_work.set()
+
     async def _decide_next(self) -> None:
         """Plan the first pipeline in the queue that has a reason to be planned, if there is one."""
         if not self._requests and not self._waiting:
             return
         inventory = self._available_capacity()
-        keys = self._requests.keys() | {key for key, waiting in self._waiting.items() if waiting.increase}
+        keys = self._eligible_keys()
         own_reservations = {key: self._reservations.of(key) for key in keys}
         for key in sorted(keys, key=self._rank):
             # A pipeline may use what is reserved for it.
@@ -167,12 +199,27 @@ class Scheduler:
                 return
             # Even with no search, a long queue must not block the event loop.
             await asyncio.sleep(0)
+        if self._failed_retries:
+            # Every pipeline has had its turn.
+            self._failed_retries.clear()
+            self._has_work.set()
+
+    def _eligible_keys(self) -> set[NamespacedName]:
+        keys = set(self._requests)
+        for key, waiting in self._waiting.items():
+            if waiting.increase and self._failed_retries[key] < _MAX_FAILED_RETRIES:
+                keys.add(key)
+        if self._expected:
+            first_expected = min(map(self._rank, self._expected))
+            keys = {key for key in keys if self._rank(key) <= first_expected}
+        return keys
 
     async def _consider(self, key: NamespacedName, inventory: Inventory) -> bool:
         """Plan the pipeline if it has a reason to be planned. Return whether it had."""
         request = self._requests.get(key)
         if request and not request.result.done():
             await self._plan_request(key, request, inventory)
+            self._failed_retries.clear()
             return True
         waiting = self._waiting.get(key)
         return waiting is not None and await self._retry(key, waiting, inventory)
@@ -232,10 +279,14 @@ class Scheduler:
         if self._waiting.get(key) is not waiting:
             return True
         if plan and len(plan.actions.reservations) <= waiting.reservation_count:
+            self._failed_retries[key] += 1
             return True
         if plan:
             self._reservations.nominate(key, plan.actions)
-        del self._waiting[key]
+            self._failed_retries.clear()
+            waiting.reservation_count = len(plan.actions.reservations)
+        if not plan or not plan.actions.unplaced:
+            del self._waiting[key]
         self._enqueue(key)
         return True
 

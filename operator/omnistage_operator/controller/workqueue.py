@@ -5,16 +5,22 @@ it is added meanwhile, it is handed out again afterwards.
 
 As in controller-runtime's priority queue, periodic resyncs come last. They are handed out one at a time, when
 there is nothing else to do, so that hundreds of them do not delay a pipeline that has changed.
+
+The queue also limits the number of workers. A worker that has been at one key for some time is waiting for
+I/O or for the scheduler, so it counts only against the limit of its own namespace.
 """
 
 import asyncio
 import contextlib
 import math
+from collections import Counter
 
 from omnistage_operator.capacity.usage import NamespacedName
 
-# A key that has been processed for this long is probably waiting for I/O, and holds back no resync.
+MAX_WORKERS = 16
+"""The limit of the busy workers in all, and of all the workers in one namespace."""
 _BUSY_SECONDS = 1
+"""How long a worker counts as busy."""
 
 
 class WorkQueue:
@@ -58,6 +64,9 @@ class WorkQueue:
                 idle_at = max(self._processing_since.values(), default=-math.inf) + _BUSY_SECONDS
                 if max(resync_due, idle_at) < due:
                     key, due = resync_key, max(resync_due, idle_at)
+            start_times = sorted(self._processing_since.values())
+            if len(start_times) >= MAX_WORKERS:
+                due = max(due, start_times[-MAX_WORKERS] + _BUSY_SECONDS)
             if key and due <= self._now():
                 del self._due[key]
                 self._resync_due.pop(key, None)
@@ -73,7 +82,10 @@ class WorkQueue:
         self._changed.set()
 
     def _earliest(self, due_times: dict[NamespacedName, float]) -> tuple[NamespacedName | None, float]:
-        """Return the first key that is not being processed, and its time. With none, the time is infinite."""
-        available = (key for key in due_times if key not in self._processing_since)
+        """Return the first key that may be handed out, and its time. With none, the time is infinite."""
+        workers = Counter(namespace for namespace, _ in self._processing_since)
+        available = (
+            key for key in due_times if key not in self._processing_since and workers[key[0]] < MAX_WORKERS
+        )
         key = min(available, key=due_times.__getitem__, default=None)
         return key, due_times[key] if key else math.inf

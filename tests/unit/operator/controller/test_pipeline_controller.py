@@ -2,12 +2,13 @@
 
 import asyncio
 import threading
+import time
 from collections import Counter
 
 import pytest
 
 from omnistage_operator import kube, names
-from omnistage_operator.controller import pipeline_controller, scheduler
+from omnistage_operator.controller import pipeline_controller, scheduler, workqueue
 from omnistage_operator.controller.api_client import ApiError
 from omnistage_operator.placement import step_budget
 from omnistage_operator.rollout.planner import Planner
@@ -16,6 +17,8 @@ from tests.support.objects import GPU, node, pipeline, tenant
 from tests.support.operator import virtual_time
 from tests.support.operator.fake_api_server import FakeApiServer, running_controller, until_idle
 from tests.support.runtime.waits import until
+
+URGENT = {"kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 10}
 
 
 @pytest.fixture(autouse=True)
@@ -164,9 +167,8 @@ async def test_a_new_pipeline_does_not_take_a_freed_device_from_one_that_waits()
 
 
 async def test_a_new_leader_serves_the_highest_priority_first_even_if_its_reads_are_slow():
-    urgent = {"kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 10}
     queue = [wanting("ordinary"), wanting("vip", priorityClassName="urgent")]
-    server = FakeApiServer(node("a", {GPU: 1}), urgent, *queue)
+    server = FakeApiServer(node("a", {GPU: 1}), URGENT, *queue)
 
     async def slow_for_vip(method, path, body):
         if method == "GET" and path.endswith("/vip"):
@@ -178,7 +180,8 @@ async def test_a_new_leader_serves_the_highest_priority_first_even_if_its_reads_
     assert not server.stage_pods("ordinary")
 
 
-async def test_the_device_of_a_reconcile_that_fails_goes_to_the_next_pipeline():
+async def test_the_device_of_a_pipeline_that_keeps_failing_goes_to_the_next(monkeypatch):
+    monkeypatch.setattr(pipeline_controller, "_RETRIES_THAT_KEEP_CAPACITY", 1)
     server = FakeApiServer(node("a", {GPU: 1}), wanting("failing"), wanting("next"))
 
     async def fail(method, path, body):
@@ -316,3 +319,166 @@ def test_a_controller_counts_as_stuck_only_once_its_loop_has_stopped():
         assert controller.is_stuck
 
     virtual_time.run(scenario())
+
+
+def vip_and_low(gpus, tenants=""):
+    """Return a server with two pipelines of one GPU, on a node where each tenant holds one."""
+    others = [tenant(name, "a", {GPU: 1}) for name in tenants]
+    queue = [wanting("vip", priorityClassName="urgent"), wanting("low")]
+    return FakeApiServer(node("a", {GPU: gpus}), URGENT, *others, *queue)
+
+
+def scale_vip(server, replicas):
+    stage = server.objects["OmniStage", "default", "vip-thinker"]
+    server.put(stage | {"spec": stage["spec"] | {"replicas": replicas}})
+
+
+async def test_a_pipeline_whose_pod_vanishes_gets_the_device_back(monkeypatch):
+    server = vip_and_low(gpus=1)
+    async with running_controller(server) as controller:
+        await until_idle(controller, server)
+        # The scheduler runs before the pipeline is reconciled.
+        monkeypatch.setattr(pipeline_controller, "_SETTLE_SECONDS", 0.2)
+        (pod,) = server.stage_pods("vip")
+        server.remove("Pod", kube.name_of(pod))
+        await until(lambda: server.stage_pods("vip") or server.stage_pods("low"))
+    assert not server.stage_pods("low")
+
+
+async def test_the_device_of_a_replica_that_is_scaled_away_goes_to_the_next_pipeline():
+    server = vip_and_low(gpus=1)
+    async with running_controller(server) as controller:
+        await until_idle(controller, server)
+        scale_vip(server, 0)
+        await until(lambda: server.stage_pods("low"))
+
+
+async def test_one_failed_creation_does_not_give_the_device_away():
+    server = vip_and_low(gpus=2, tenants="t")
+    failed = []
+
+    async def fail_once(method, path, body):
+        if method == "POST" and path.endswith("/pods") and not failed:
+            failed.append(kube.name_of(body))
+            raise ApiError("etcd has changed its leader", 500)
+
+    async with running_controller(server) as controller:
+        await until_idle(controller, server)
+        scale_vip(server, 2)
+        await until_idle(controller, server)
+        server.before_request = fail_once
+        server.remove("Pod", "t")
+        await until(lambda: len(server.stage_pods("vip")) == 2 or server.stage_pods("low"))
+    assert (failed[0][:3], server.stage_pods("low")) == ("vip", [])
+
+
+async def test_a_pipeline_that_was_given_a_part_of_what_it_wants_keeps_its_place_in_the_queue():
+    server = vip_and_low(gpus=3, tenants="tu")
+    async with running_controller(server) as controller:
+        await until_idle(controller, server)
+        blocked, unblock = block_writes(server, "/vip/status")
+        scale_vip(server, 3)
+        await blocked.wait()
+        for name in "tu":
+            server.remove("Pod", name)
+            await asyncio.sleep(0.2)
+        unblock.set()
+        await until(lambda: len(server.stage_pods("vip")) == 3 or server.stage_pods("low"))
+    assert not server.stage_pods("low")
+
+
+async def test_a_new_leader_waits_for_a_higher_priority_that_must_list_events_before_it_plans():
+    server = vip_and_low(gpus=2, tenants="t")
+    async with running_controller(server) as controller:
+        await until_idle(controller, server)
+        scale_vip(server, 2)
+        await until_idle(controller, server)
+    (pod,) = server.stage_pods("vip")
+    creating = {"name": "stage", "ready": False, "state": {"waiting": {"reason": "ContainerCreating"}}}
+    server.put(pod | {"status": {"phase": "Pending", "containerStatuses": [creating]}})
+    server.remove("Pod", "t")
+
+    async def slow_events(method, path, body):
+        if method == "GET" and path.endswith("/events"):
+            await asyncio.sleep(0.2)
+
+    server.before_request = slow_events
+    async with running_controller(server):
+        await until(lambda: len(server.stage_pods("vip")) == 2 or server.stage_pods("low"))
+    assert not server.stage_pods("low")
+
+
+def in_other_namespace(body):
+    return body | {"metadata": body["metadata"] | {"namespace": "other"}}
+
+
+async def test_a_pipeline_whose_retries_keep_failing_does_not_keep_the_scheduler(monkeypatch):
+    def quota(used):
+        metadata = {"name": "pods", "namespace": "other", "uid": "quota"}
+        status = {"used": {"pods": str(used)}}
+        return {
+            "kind": "ResourceQuota",
+            "metadata": metadata,
+            "spec": {"hard": {"pods": "9999"}},
+            "status": status,
+        }
+
+    server = FakeApiServer(node("a", {GPU: 2}), quota(9000), in_other_namespace(wanting("hard", 8)))
+    plan = Planner.plan
+    loop = asyncio.get_running_loop()
+    used = iter(range(8999, 0, -1))
+
+    def slow_while_the_quota_loosens(planner, inventory):
+        if planner.specs.buildable[0].revision.name() == "hard":
+            loop.call_soon_threadsafe(server.put, quota(next(used)))
+            time.sleep(0.05)
+        return plan(planner, inventory)
+
+    async with running_controller(server) as controller:
+        await until_idle(controller, server)
+        monkeypatch.setattr(Planner, "plan", slow_while_the_quota_loosens)
+        server.put(quota(next(used)))
+        server.put(wanting("small"))
+        await until(lambda: server.stage_pods("small"), seconds=10)
+
+
+async def test_a_namespace_whose_writes_all_hang_does_not_hold_every_worker(monkeypatch):
+    monkeypatch.setattr(workqueue, "MAX_WORKERS", 2)
+    monkeypatch.setattr(workqueue, "_BUSY_SECONDS", 0.1)
+    server = FakeApiServer(node("a", {GPU: 8}))
+    blocked, _ = block_writes(server, "/other/")
+    async with running_controller(server):
+        for index in range(4):
+            server.put(in_other_namespace(wanting(f"slow-{index}")))
+        await blocked.wait()
+        server.put(wanting("quick"))
+        await until(lambda: server.stage_pods("quick"), seconds=10)
+    started = {path.rpartition("/")[2] for _, path in server.requests if "/other/omnipipelines/" in path}
+    assert started == {"slow-0", "slow-1"}
+
+
+async def test_the_late_news_of_a_deletion_does_not_concern_a_new_pipeline_of_the_same_name():
+    server = vip_and_low(gpus=1, tenants="t")
+    async with running_controller(server) as controller:
+        await until_idle(controller, server)
+        old = server.objects.pop(("OmniPipeline", "default", "vip"))
+        new = wanting("vip")
+        new["metadata"]["creationTimestamp"] = "2030-01-02T00:00:00Z"
+        server.put(new)
+        await until_idle(controller, server)
+        controller.see(old, gone=True)
+        # The old one's priority is gone with it, and `low` is older than the new one.
+        server.remove("Pod", "t")
+        await until(lambda: server.stage_pods("vip") or server.stage_pods("low"))
+    assert not server.stage_pods("vip")
+
+
+async def test_a_quota_is_not_given_twice_before_its_watch_has_reported_the_first_pod():
+    spec = {"hard": {f"requests.{GPU}": "1"}}
+    quota = {"kind": "ResourceQuota", "metadata": {"name": "gpus"}, "spec": spec}
+    server = FakeApiServer(node("a", {GPU: 2}), quota, wanting("first"))
+    blocked, _ = block_writes(server, "deployments/first")
+    async with running_controller(server):
+        await blocked.wait()
+        server.put(wanting("second"))
+        assert await until(lambda: server.reason("second", "Placed")) == "QuotaExceeded"
