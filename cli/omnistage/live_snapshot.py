@@ -23,7 +23,7 @@ async def read(table: devices.DeviceTable, pipelines: list[OmniPipeline]) -> sna
     try:
         async with api_client.connect() as connection:
             await _skip_forbidden_kinds(connection)
-            await informer.reload(connection)
+            await informer.relist(connection)
             for pipeline in pipelines:
                 existing += await _existing_objects(connection, pipeline)
     except api_client.ApiError as error:

@@ -19,39 +19,39 @@ class CapacityInformer:
     def __init__(self, table: devices.DeviceTable) -> None:
         self._table = table
         self.cache = cache.CapacityCache(table, complete=True)
-        self._events_during_reload: list[tuple[Json, bool]] | None = None
-        self._node_inventory: Inventory | None = None
+        self._events_during_relist: list[tuple[Json, bool]] | None = None
+        self._inventory_of_nodes: Inventory | None = None
 
     def see(self, body: Json, gone: bool = False) -> bool:
         """Record a watch event. Return whether a pod that did not fit before might fit now."""
-        if self._events_during_reload is not None:
-            self._events_during_reload.append((body, gone))
+        if self._events_during_relist is not None:
+            self._events_during_relist.append((body, gone))
         may_fit = self.cache.see(body, gone)
         if body["kind"] == "ResourceClaim" or (may_fit and body["kind"] != "Pod"):
-            self._node_inventory = None
+            self._inventory_of_nodes = None
         return may_fit
 
-    def node_inventory(self) -> Inventory:
+    def inventory_of_nodes(self) -> Inventory:
         """Return an inventory that is current except for what pods use, so it must not be used to place any.
 
         Pods change all the time in a large cluster, and counting them again for each reconcile is slow.
         """
-        if self._node_inventory is None:
-            self._node_inventory = self.cache.inventory()
-        return self._node_inventory
+        if self._inventory_of_nodes is None:
+            self._inventory_of_nodes = self.cache.inventory()
+        return self._inventory_of_nodes
 
-    async def reload(self, api: ApiClient) -> None:
+    async def relist(self, api: ApiClient) -> None:
         """Rebuild the cache from a listing. An expired watch never reports the deletions that it missed."""
         listed = cache.CapacityCache(self._table, complete=True)
         events: list[tuple[Json, bool]] = []
-        self._events_during_reload = events
+        self._events_during_relist = events
         try:
             for kind in cache.READERS:
                 async for body in api.list_objects(kind, **_QUERIES.get(kind, {})):
                     listed.see(body)
         finally:
-            self._events_during_reload = None
+            self._events_during_relist = None
         for body, gone in events:
             listed.see(body, gone)
         self.cache = listed
-        self._node_inventory = None
+        self._inventory_of_nodes = None

@@ -50,8 +50,11 @@ class GatewayReports:
         self._next_poll: datetime | None = None
         self._polled = asyncio.Event()
 
-    async def added_to(self, observed: ObservedState, pipeline: Json) -> ObservedState:
-        """Return `observed` with the health of its gateways, and have those asked again soon."""
+    async def observe_health(self, observed: ObservedState, pipeline: Json) -> ObservedState:
+        """Return `observed` with the health of its gateways, and have those polled again soon.
+
+        If the status reports a fault and no poll has been made yet, this waits a few seconds for one.
+        """
         self._follow(observed, pipeline)
         # A new leader must not clear a fault that the last one reported, only to report it again.
         conditions = (kube.condition(pipeline, name) for name in ("Ready", "Degraded"))

@@ -14,7 +14,7 @@ from omnistage_operator.settings import Settings
 
 logger = logging.getLogger(__name__)
 
-_RELOAD_SECONDS = 300
+_RELIST_SECONDS = 300
 _RETRY_SECONDS = 2
 _QUIET_SECONDS = 1
 
@@ -31,11 +31,11 @@ class Leader:
 
     async def run(self) -> None:
         """List the cluster, so that every write of the previous leader is seen. Then work until cancelled."""
-        await self._reload()
+        await self._relist()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._watch(watches.CLUSTER_WIDE_KINDS, []))
             tasks.create_task(self._watch(watches.NAMESPACED_KINDS, self._settings.namespaces))
-            tasks.create_task(self._keep_reloading())
+            tasks.create_task(self._keep_relisting())
             tasks.create_task(self.controller.work())
             tasks.create_task(self.controller.poll_gateways())
             tasks.create_task(self._autoscaler.run())
@@ -50,21 +50,21 @@ class Leader:
             self._watch_restarted.set()
         self.controller.see(body, gone=event_type == "DELETED")
 
-    async def _keep_reloading(self) -> None:
+    async def _keep_relisting(self) -> None:
         """List periodically, and after a watch restarts: it never reports the deletions that it missed."""
         while True:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_RELOAD_SECONDS):
+                async with asyncio.timeout(_RELIST_SECONDS):
                     await self._watch_restarted.wait()
             while self._watch_restarted.is_set():
                 self._watch_restarted.clear()
                 await asyncio.sleep(_QUIET_SECONDS)
-            await self._reload()
+            await self._relist()
 
-    async def _reload(self) -> None:
+    async def _relist(self) -> None:
         while True:
             try:
-                await self.controller.reload()
+                await self.controller.relist()
                 return
             except ApiError as error:
                 logger.warning("Cannot list the cluster: %s", error)

@@ -25,7 +25,7 @@ from omnistage_operator.controller import disruption_budgets, gateway_polling, m
 from omnistage_operator.controller.api_client import ApiClient, ApiError
 from omnistage_operator.controller.capacity_informer import CapacityInformer
 from omnistage_operator.controller.pipeline_informer import PipelineInformer, pipeline_key
-from omnistage_operator.controller.reconciler import Reconcile, ReconcileMemory, ReconcileResult
+from omnistage_operator.controller.reconciler import PipelineReconciler, ReconcileMemory, ReconcileResult
 from omnistage_operator.controller.scheduler import Rank, Scheduler
 from omnistage_operator.controller.snapshots import ReconcileSnapshot, SnapshotCheck, StaleSnapshotError
 from omnistage_operator.controller.workqueue import WorkQueue
@@ -110,11 +110,11 @@ class PipelineController:
         if body["kind"] in cache.READERS:
             self._see_capacity(body, gone)
 
-    async def reload(self) -> None:
+    async def relist(self) -> None:
         """List the cluster, and correct the informers. This must complete once before `work` is called."""
-        await self._capacity.reload(self._api)
+        await self._capacity.relist(self._api)
         self._scheduler.capacity_changed()
-        for body, gone in await self.informer.reload(self._api):
+        for body, gone in await self.informer.relist(self._api):
             self._see_pipeline_object(body, gone)
         for namespace in self._settings.namespaces or [""]:
             await disruption_budgets.delete_orphans(self._api, namespace, self._pipelines)
@@ -142,14 +142,14 @@ class PipelineController:
 
     def _see_pipeline_object(self, body: Json, gone: bool) -> None:
         delay: float = _SETTLE_SECONDS
-        if body["kind"] == "OmniPipeline" and self._track(body, gone):
+        if body["kind"] == "OmniPipeline" and self._update_state(body, gone):
             # An edit is acted on at once. Most other events come from a status that was just written.
             delay = 0
         keys = self.informer.see(body, gone)
         for key in keys if self._has_loaded else ():
             self._enqueue(key, delay)
 
-    def _track(self, pipeline: Json, gone: bool) -> bool:
+    def _update_state(self, pipeline: Json, gone: bool) -> bool:
         """Update the state of a pipeline. Return whether it has been created, edited or deleted."""
         metadata = pipeline["metadata"]
         key = pipeline_key(pipeline)
@@ -262,7 +262,7 @@ class PipelineController:
 
         async def run(api: ApiClient, snapshot: ReconcileSnapshot) -> ReconcileResult:
             now = datetime.now(UTC)
-            return await Reconcile(
+            return await PipelineReconciler(
                 api, self._capacity, self._scheduler, self._settings, snapshot, state.memory, now, is_outdated
             ).run()
 
@@ -280,7 +280,7 @@ class PipelineController:
 
     async def _clean_up(self, key: NamespacedName) -> None:
         """Forget a deleted pipeline, and delete the children that the garbage collector does not."""
-        self._scheduler.forget(key)
+        self._scheduler.remove(key)
         await disruption_budgets.delete_orphans(self._api, key[0], self._pipelines.keys() - {key})
         # If the key is in the queue again, another pipeline of that name may have been created meanwhile.
         if key not in self._queue:

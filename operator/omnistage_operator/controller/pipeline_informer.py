@@ -27,15 +27,15 @@ class PipelineInformer:
         self._objects: dict[NamespacedName, dict[str, Json]] = {}
         """By the pipeline's key, and then by uid."""
         self._key_by_uid: dict[str, NamespacedName] = {}
-        self._seen_during_reload: set[str] | None = None
+        self._seen_during_relist: set[str] | None = None
 
     def see(self, body: Json, gone: bool = False) -> set[NamespacedName]:
         """Record a watch event. Return the keys of the pipelines that must be reconciled because of it."""
         if body["kind"] not in _KINDS or not self._settings.serves(body["metadata"]["namespace"]):
             return set()
         uid = body["metadata"]["uid"]
-        if self._seen_during_reload is not None:
-            self._seen_during_reload.add(uid)
+        if self._seen_during_relist is not None:
+            self._seen_during_relist.add(uid)
         old_key = self._key_by_uid.get(uid)
         new_key = None if gone else _key_of(body)
         if old_key and old_key == new_key and _is_same_version(self._objects[old_key][uid], body):
@@ -49,18 +49,18 @@ class PipelineInformer:
             return set()
         return self._affected_by(old_key) | self._affected_by(new_key)
 
-    async def reload(self, api: ApiClient) -> list[tuple[Json, bool]]:
+    async def relist(self, api: ApiClient) -> list[tuple[Json, bool]]:
         """List every object, and return the watch events that bring the cache up to date.
 
         An expired watch never reports the deletions that it missed. An object with an event of its own during
         the listing is left to its watch. The caller must pass the events to `see` before it awaits anything.
         """
         seen: set[str] = set()
-        self._seen_during_reload = seen
+        self._seen_during_relist = seen
         try:
             listed = {body["metadata"]["uid"]: body async for body in self._list_all(api)}
         finally:
-            self._seen_during_reload = None
+            self._seen_during_relist = None
         events = []
         for uid, key in self._key_by_uid.items():
             if uid not in listed and uid not in seen:
@@ -97,7 +97,7 @@ class PipelineInformer:
         pipeline = self.pipeline(key)
         if not pipeline:
             return None
-        return snapshots.of(pipeline, self.objects(key) + self.objects((key[0], _WHOLE_NAMESPACE)))
+        return snapshots.from_objects(pipeline, self.objects(key) + self.objects((key[0], _WHOLE_NAMESPACE)))
 
     def _remove(self, key: NamespacedName, uid: str) -> None:
         del self._key_by_uid[uid]

@@ -54,8 +54,8 @@ class ReconcileResult(NamedTuple):
     """The nodes of its pods. A change to one of these concerns it."""
 
 
-class Reconcile:
-    """One reconcile of one pipeline, from one snapshot."""
+class PipelineReconciler:
+    """Runs one reconcile of one pipeline, from one snapshot."""
 
     def __init__(
         self,
@@ -106,11 +106,11 @@ class Reconcile:
         children.observed = dataclasses.replace(children.observed, served_revision=selection.served_revision)
         if selection.specs.enforced_keys:
             await key_enforcement.enforce(children, selection.specs.enforced_keys)
-        children.observed = await self._memory.gateways.added_to(children.observed, self._pipeline)
+        children.observed = await self._memory.gateways.observe_health(children.observed, self._pipeline)
         return selection
 
     async def _handle_invalid_spec(self, specs: EffectiveSpecs) -> StatusReport:
-        self._scheduler.forget(self._key)
+        self._scheduler.remove(self._key)
         # No replacement pod can be built, so the budgets would block a drain for ever.
         for budget in self._children.observed.of_kind("PodDisruptionBudget"):
             await self._children.api.delete(budget)
@@ -125,7 +125,7 @@ class Reconcile:
             selection.specs,
             self._settings,
             self._children.observed,
-            self._capacity.node_inventory(),
+            self._capacity.inventory_of_nodes(),
             unschedulable_since=memory.unschedulable_since,
             paused_batches=creation_backoff.paused_batches(memory.creation_backoffs, self._now),
             now=self._now,

@@ -1,7 +1,8 @@
 """The capacity that the scheduler has given to pipelines, and that no pod uses yet.
 
-A reservation ends when its pod is created, because the capacity cache counts the pod from then on. A new
-leader starts with none, and makes them again from what it observes.
+The `Reservation` type also describes what a running pod uses. An entry here ends when its pod is created,
+because the capacity cache counts the pod from then on. A new leader starts with none, and makes them again
+from what it observes.
 """
 
 from collections.abc import Iterable
@@ -33,9 +34,9 @@ class Reservations:
 
     def all(self) -> list[Reservation]:
         keys = self._by_pipeline.keys() | self._newly_vacated.keys()
-        return [reservation for key in keys for reservation in self.of(key)]
+        return [reservation for key in keys for reservation in self.of_pipeline(key)]
 
-    def of(self, key: NamespacedName) -> list[Reservation]:
+    def of_pipeline(self, key: NamespacedName) -> list[Reservation]:
         own = self._by_pipeline.get(key) or _PipelineReservations()
         return [*own.planned, *own.nominated, *own.vacated, *self._newly_vacated.get(key, ())]
 
@@ -81,7 +82,7 @@ class Reservations:
         if has_failed:
             own.nominated = []
             own.vacated = []
-        if not self.of(key):
+        if not self.of_pipeline(key):
             self.release(key)
 
     def release(self, key: NamespacedName) -> None:

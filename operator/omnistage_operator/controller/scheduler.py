@@ -60,7 +60,7 @@ class _WaitingPipeline:
     planner: Planner
     is_outdated: Callable[[], bool]
     reservation_count: int
-    """How many reservations its last plan made. A retry has found more room only if it makes more."""
+    """How many reservations its last plan made. A retry has found more capacity only if it makes more."""
     increase: CapacityIncrease | None = None
     """The capacity that has appeared since it was last considered."""
 
@@ -98,7 +98,7 @@ class Scheduler:
         return key in self._waiting
 
     def reserved_for(self, key: NamespacedName) -> list[Reservation]:
-        return self._reservations.of(key)
+        return self._reservations.of_pipeline(key)
 
     def expect(self, keys: Iterable[NamespacedName]) -> None:
         """For a limited time, give no pipeline capacity before those of these that rank higher have asked."""
@@ -118,9 +118,9 @@ class Scheduler:
 
         Raise SearchCancelledError once `is_outdated` returns True.
         """
-        plan = _plan_without_search(planner, self._capacity.node_inventory())
+        plan = _plan_without_search(planner, self._capacity.inventory_of_nodes())
         if plan:
-            self.forget(key)
+            self.remove(key)
             return plan
         request = _Request(planner, is_outdated, self._loop.create_future())
         self._requests[key] = request
@@ -141,15 +141,15 @@ class Scheduler:
 
     def end_reconcile(self, key: NamespacedName, has_failed: bool) -> None:
         """Release the capacity that a reconcile was given and has not used."""
-        if self._reservations.of(key):
+        if self._reservations.of_pipeline(key):
             self.capacity_changed()
         self._reservations.end_reconcile(key, has_failed)
         self._stop_expecting({key})
 
-    def forget(self, key: NamespacedName) -> None:
+    def remove(self, key: NamespacedName) -> None:
         """Remove a pipeline from the queue, and release its reservations."""
         self._waiting.pop(key, None)
-        if self._reservations.of(key):
+        if self._reservations.of_pipeline(key):
             self.capacity_changed()
         self._reservations.release(key)
         self._stop_expecting({key})
@@ -189,7 +189,7 @@ class Scheduler:
             return
         inventory = self._available_capacity()
         keys = self._eligible_keys()
-        own_reservations = {key: self._reservations.of(key) for key in keys}
+        own_reservations = {key: self._reservations.of_pipeline(key) for key in keys}
         for key in sorted(keys, key=self._rank):
             # A pipeline may use what is reserved for it.
             own = own_reservations[key]
@@ -300,6 +300,7 @@ def _plan_without_search(planner: Planner, inventory: Inventory) -> Plan | None:
     Most reconciles have none, and so they do not wait in the queue.
     """
     try:
+        # A search checks for cancellation before its first step, so this stops the plan if it needs one.
         with step_budget.limited(0, is_cancelled=lambda: True):
             plan = planner.plan(inventory)
     except step_budget.SearchCancelledError:

@@ -92,10 +92,10 @@ async def read_children(api: ApiClient, pipeline: Json) -> ReconcileSnapshot:
         return [body async for body in api.list_objects(kind, pipeline["metadata"]["namespace"], **query)]
 
     lists = await asyncio.gather(*(list_kind(kind) for kind in CHILD_KINDS))
-    return of(pipeline, (body for bodies in lists for body in bodies))
+    return from_objects(pipeline, (body for bodies in lists for body in bodies))
 
 
-def of(pipeline: Json, objects: Iterable[Json]) -> ReconcileSnapshot:
+def from_objects(pipeline: Json, objects: Iterable[Json]) -> ReconcileSnapshot:
     """Return the snapshot of a pipeline, given objects of its namespace among which are all its children."""
     own_labels = names.labels(kube.name_of(pipeline))
     snapshot = ReconcileSnapshot(pipeline, children=[], other_policies=[])

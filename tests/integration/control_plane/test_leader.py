@@ -104,7 +104,7 @@ async def lead_for_one_write(connection, values):
         raise asyncio.CancelledError
 
     controller = pipeline_controller.PipelineController(connection.with_write_permit(permit), values)
-    await controller.reload()
+    await controller.relist()
     working = asyncio.create_task(controller.work())
     while controller.backlog and not written.is_set():  # noqa: ASYNC110
         await asyncio.sleep(0.01)

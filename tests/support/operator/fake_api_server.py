@@ -113,7 +113,7 @@ class FakeClient(ApiClient):
 async def running_controller(server):
     """Run a new controller that watches `server`. Fail at the end if it has stopped by itself."""
     controller = PipelineController(FakeClient(server), Settings())
-    await controller.reload()
+    await controller.relist()
     loop = asyncio.get_running_loop()
     server.listener = lambda body, gone: loop.call_soon(controller.see, body, gone)
     task = asyncio.create_task(controller.work())

@@ -181,7 +181,7 @@ class Simulation:
                 capacity.see(body)
         scheduler = Scheduler(capacity, rank=lambda key: (0, "", 0), enqueue=lambda key: None)
         snapshot = await snapshots.read_children(self.server, self.body)
-        reconcile = reconciler.Reconcile(
+        reconcile = reconciler.PipelineReconciler(
             self.server, capacity, scheduler, self.settings, snapshot, self.memory, self.now
         )
         scheduling = asyncio.create_task(scheduler.run())

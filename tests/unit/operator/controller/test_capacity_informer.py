@@ -16,7 +16,7 @@ def test_only_a_change_that_may_free_capacity_is_reported():
     assert [informer.see(pod), informer.see(pod), informer.see(pod, gone=True)] == [False, False, True]
 
 
-async def test_a_reload_drops_what_vanished_and_keeps_what_happened_meanwhile():
+async def test_a_relist_drops_what_vanished_and_keeps_what_happened_meanwhile():
     informer = CapacityInformer(SETTINGS.table)
     vanished, deleted, created = (
         known(tenant(name, name, {GPU: 1})) for name in ("vanished", "deleted", "new")
@@ -32,16 +32,16 @@ async def test_a_reload_drops_what_vanished_and_keeps_what_happened_meanwhile():
             for name in ("vanished", "deleted", "new") if kind == "Node" else ():
                 yield known(node(name, {GPU: 1}))
 
-    await informer.reload(Listing())
+    await informer.relist(Listing())
     assert [name for name, free in informer.cache.inventory().free.items() if not free[GPU]] == ["new"]
 
 
-def test_the_node_inventory_is_counted_again_for_a_node_and_not_for_a_pod():
+def test_the_inventory_of_nodes_is_counted_again_for_a_node_and_not_for_a_pod():
     informer = CapacityInformer(SETTINGS.table)
     informer.see(known(node("a", {GPU: 1})))
-    counted = informer.node_inventory()
+    counted = informer.inventory_of_nodes()
     informer.see(known(tenant("t", "a", {GPU: 1})))
     informer.see(known(tenant("t", "a", {GPU: 1})), gone=True)
-    assert informer.node_inventory() is counted
+    assert informer.inventory_of_nodes() is counted
     informer.see(known(node("a", {GPU: 1}, unschedulable=True)))
-    assert informer.node_inventory().nodes["a"].cordoned
+    assert informer.inventory_of_nodes().nodes["a"].cordoned

@@ -294,14 +294,14 @@ async def test_a_failed_mount_in_one_of_its_pods_has_a_pipeline_reconciled(plann
             assert planned == expected
 
 
-async def test_a_reload_finds_the_deletions_that_the_watches_missed():
+async def test_a_relist_finds_the_deletions_that_the_watches_missed():
     server = FakeApiServer(node("a", {GPU: 1}), wanting("first"), wanting("second"))
     async with running_controller(server) as controller:
         await until_idle(controller, server)
         (pod,) = server.stage_pods("first")
         del server.objects["OmniPipeline", "default", "first"]
         del server.objects["Pod", "default", kube.name_of(pod)]
-        await controller.reload()
+        await controller.relist()
         await until(lambda: server.stage_pods("second"))
         assert {name for _, name, _ in controller.conditions()} <= {"second"}
 

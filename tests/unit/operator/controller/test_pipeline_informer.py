@@ -30,7 +30,7 @@ async def test_only_what_was_known_before_the_listing_and_is_not_in_it_is_report
                 yield child("kept")
                 yield child("just-deleted")
 
-    events = [(body["metadata"]["name"], gone) for body, gone in await informer.reload(Listing())]
+    events = [(body["metadata"]["name"], gone) for body, gone in await informer.relist(Listing())]
     assert events == [("missed", True), ("swept", True), ("kept", False)]
 
 

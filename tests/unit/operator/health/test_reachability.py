@@ -179,7 +179,7 @@ def test_a_new_leader_asks_the_gateways_before_it_clears_a_fault(gateways):
 
     async def lead():
         polling = asyncio.create_task(gateway_polling.run(lambda: {("default", "demo"): reports}, [].append))
-        seen = await reports.added_to(simulation.observed, simulation.body)
+        seen = await reports.observe_health(simulation.observed, simulation.body)
         polling.cancel()
         return seen
 
@@ -202,7 +202,7 @@ def test_a_pipeline_whose_gateway_hangs_has_one_poll_in_flight_and_delays_no_oth
 
     async def lead():
         for reports in pipelines.values():
-            await reports.added_to(gateways.simulation.observed, gateways.simulation.body)
+            await reports.observe_health(gateways.simulation.observed, gateways.simulation.body)
         polling = asyncio.create_task(gateway_polling.run(lambda: pipelines, [].append))
         await until(lambda: len(polls) > 5)
         del pipelines["other"]
