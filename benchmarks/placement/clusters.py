@@ -54,9 +54,8 @@ class BenchmarkCluster:
         # Let the controllers finish, so that one measurement does not pay for the one before.
         time.sleep(2)
 
-    def operator_metric(self, name: str, **labels: str) -> float:
-        page = httpx.get(f"http://127.0.0.1:{self._health_port}/metrics", trust_env=False, timeout=60)
-        return sum_of_samples(page.text, name, **labels)
+    def operator_metrics_page(self) -> str:
+        return httpx.get(f"http://127.0.0.1:{self._health_port}/metrics", trust_env=False, timeout=60).text
 
     def operator_cpu_seconds(self) -> float:
         fields = self._read_proc("stat").rpartition(")")[2].split()

@@ -181,11 +181,11 @@ def _deleting_cpu_pods(cluster: BenchmarkCluster, scenario: _Scenario) -> Json:
     pods = scenario.add_cpu_pods(_CPU_PODS)
     # The operator must see the capacity taken before it is freed, or nothing would have changed for it.
     scenario.add_pipelines(_COMMON_PRODUCT, 1, "NoRoom")
-    before = cluster.operator_metric(metric)
+    before = clusters.sum_of_samples(cluster.operator_metrics_page(), metric)
     for pod in pods:
         scenario.delete_pod(pod)
         time.sleep(1)
-    plans = int(cluster.operator_metric(metric) - before)
+    plans = int(clusters.sum_of_samples(cluster.operator_metrics_page(), metric) - before)
     return _row(f"Plans caused by deleting {_CPU_PODS} pods that have no GPU", plans, "0", plans == 0)
 
 
@@ -198,7 +198,9 @@ def _blocked_reconcile(cluster: BenchmarkCluster) -> Iterator[None]:
 
     def long_reconciles() -> float:
         name = "omnistage_operator_reconcile_seconds_bucket"
-        return cluster.operator_metric(name, le="+Inf") - cluster.operator_metric(name, le="60.0")
+        # Both buckets must come from one scrape, because other reconciles end all the time.
+        page = cluster.operator_metrics_page()
+        return clusters.sum_of_samples(page, name, le="+Inf") - clusters.sum_of_samples(page, name, le="60.0")
 
     namespace = cluster.create_namespace("blocked")
     with socket.create_server(("127.0.0.1", 0), backlog=1000) as silent:
