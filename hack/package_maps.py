@@ -21,7 +21,7 @@ class PackageMaps(Contract):
     """Checks the map of every package under the root packages."""
 
     def check(self, graph: grimp.ImportGraph, verbose: bool, **options: Any) -> ContractCheck:
-        problems = []
+        problems: list[str] = []
         for root in self.session_options["root_packages"]:
             for package, listed in _maps(root):
                 problems += _problems(graph, package, listed)
