@@ -3,13 +3,14 @@
 import contextlib
 from unittest import mock
 
-from omnistage_runtime.engines.snac import engine
 from tests.support.code2wav.harness import context
 
 ORPHEUS_ORDER = [[0], [1, 4], [2, 3, 5, 6]]
 
 
 def load(folder, extra=(), **arguments):
+    # `make test-newest` collects these tests with neither snac nor PyTorch installed.
+    from omnistage_runtime.engines.snac import engine
 
     return contextlib.closing(engine.SnacCode2WavEngine(context(extra, folder, **arguments)))
 
