@@ -59,4 +59,4 @@ def test_the_decode_pod_answers_as_the_whole_model_without_recomputing_the_promp
         page = httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False, timeout=60).text
     # Only each prompt's last token is computed. The warm-up's tokens would show here too.
     loaded = sum(given - 1 for _, given, _ in expected)
-    assert +pair.results(page) == {"loaded": loaded, "computed": 2, "used": 2}
+    assert +pair.tally(page) == {"loaded": loaded, "computed": 2, "used": 2}

@@ -4,7 +4,9 @@ import asyncio
 import copy
 import itertools
 import json
+import os
 from collections import defaultdict
+from unittest import mock
 
 import anyio.from_thread
 import pytest
@@ -157,3 +159,10 @@ def rollout_states(pipeline_states):
 def portal():
     with anyio.from_thread.start_blocking_portal() as portal:
         yield portal
+
+
+@pytest.fixture(autouse=True)
+def _own_environment():
+    """`omnistage run` sets variables for its stages, which must not reach the processes of later tests."""
+    with mock.patch.dict(os.environ):
+        yield
