@@ -42,6 +42,12 @@ TONE_HERTZ = 440
 WORD_SECONDS = 0.1
 
 
+def _empty_past():
+    """The upgrade test also runs these engines in release 0.1.0's image, where the class has another name."""
+    emitted = getattr(resuming, "EmittedChunks", None) or resuming.Said
+    return resuming.Past(emitted())
+
+
 class Double(Engine):
     def __init__(self, context):
         super().__init__(context)
@@ -106,7 +112,7 @@ class Echo(Double):
         return resuming.Way.CONTINUE
 
     def generate(self, params, inputs):
-        return self.take_up(params, inputs, resuming.Past(resuming.EmittedChunks()))
+        return self.take_up(params, inputs, _empty_past())
 
     async def take_up(self, params, inputs, past):
         done = sum(1 for _ in past.said)
@@ -155,7 +161,7 @@ class _Wordwise(Double):
         return resuming.Way.SEEK
 
     def generate(self, params, inputs):
-        return self.take_up(params, inputs, resuming.Past(resuming.EmittedChunks()))
+        return self.take_up(params, inputs, _empty_past())
 
     async def take_up(self, params, inputs, past):
         after, done, count = past.mark.after, past.state.get("done", 0), past.state.get("count", 0)
