@@ -27,8 +27,12 @@ from pathlib import Path
 
 import yaml
 
-from omnistage_runtime.vllm_omni.plugin import lifecycle_hooks
 from tests.doubles import upstream_engine
+
+try:
+    from omnistage_runtime.vllm_omni.plugin import lifecycle_hooks
+except ImportError:  # The upgrade test also runs this double in release 0.1.0's image.
+    from omnistage_runtime.vllm_omni.plugin import reporting as lifecycle_hooks
 
 FOLDER = Path(os.environ["DOUBLE"])
 ENGINE_MODULES = (
