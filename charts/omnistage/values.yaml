@@ -57,6 +57,12 @@ networkPolicies:
   #   - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: monitoring}}
   scrapers: []
 
+# Moves running replicas to other nodes when a waiting pipeline would then fit (see docs/concepts/scheduling.md).
+defragmentation:
+  enabled: true
+  # The most replicas that are moved in any hour, in the whole cluster.
+  maxMovesPerHour: 20
+
 crds:
   # Whether a Job applies this chart's CRDs when the cluster's differ. Turn it off if something else applies them.
   upgrade: true

@@ -81,6 +81,13 @@ class NetworkPolicies(base.CamelModel):
     """The peers that may read metrics besides the operator, as in a rule's `from`. If empty, everyone may."""
 
 
+class Defragmentation(base.CamelModel):
+    """Whether running replicas are moved so that waiting pipelines fit, and how many."""
+
+    enabled: bool = True
+    max_moves_per_hour: int = Field(20, ge=1)
+
+
 class OperatorSettings(base.CamelModel):
     """The operator's own settings."""
 
@@ -112,6 +119,7 @@ class Settings(base.CamelModel):
     namespaces: list[_Namespace] = []
     """The namespaces whose pipelines are run. If empty, all are."""
     network_policies: NetworkPolicies = NetworkPolicies()
+    defragmentation: Defragmentation = Defragmentation()
     operator: OperatorSettings = OperatorSettings()
     _admission: NamespaceRules = PrivateAttr(NamespaceRules())
 

@@ -769,6 +769,12 @@ spec:
                     minimum: 0
                     type: integer
                     nullable: true
+                  movable:
+                    description: 'Whether a replica may be moved to another node,
+                      so that a waiting pipeline fits (defragmentation). The new replica
+                      is ready before the old one drains. Default: true.'
+                    type: boolean
+                    nullable: true
                 type: object
                 nullable: true
               stages:
@@ -1244,7 +1250,9 @@ spec:
                 maxLength: 253
                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                 type: string
-                description: The PriorityClass of the stage and gateway pods.
+                description: 'The PriorityClass of the stage and gateway pods. The
+                  pipeline preempts pods of lower priority, unless the class has `preemptionPolicy:
+                  Never`.'
                 nullable: true
               startupTimeoutSeconds:
                 description: 'How long a pod may take to download, load and warm up
@@ -1713,6 +1721,88 @@ spec:
                   - until
                   type: object
                 type: array
+              queue:
+                description: The pipeline's place in the queue, while some of its
+                  replicas wait for capacity.
+                properties:
+                  position:
+                    description: The position in the queue, from 1. The queue is ordered
+                      by priority, and then by age.
+                    type: integer
+                  since:
+                    description: When the pipeline joined the queue.
+                    format: date-time
+                    type: string
+                  waitingFor:
+                    description: '`Capacity` if nothing is reserved for it, and `Reservation`
+                      while the reserved capacity becomes free by itself. `Moves`
+                      or `Preemption` while other pods are moved or stopped for it.'
+                    enum:
+                    - Capacity
+                    - Reservation
+                    - Moves
+                    - Preemption
+                    type: string
+                  message:
+                    description: What it waits for, in a sentence.
+                    type: string
+                  reservations:
+                    description: The capacity that is reserved for it. A new leader
+                      of the operator keeps these reservations.
+                    items:
+                      description: The capacity on one node that is reserved for a
+                        waiting pipeline.
+                      properties:
+                        node:
+                          description: The node's name.
+                          type: string
+                        resources:
+                          additionalProperties:
+                            type: string
+                          description: What the pipeline's pods will request there.
+                            Other pods may still be using some of it.
+                          type: object
+                      required:
+                      - node
+                      - resources
+                      type: object
+                    type: array
+                required:
+                - position
+                - since
+                - waitingFor
+                - message
+                type: object
+              preemption:
+                description: The latest preemption of this pipeline, until its replicas
+                  have been placed again.
+                properties:
+                  scope:
+                    description: Whether the whole pipeline was stopped, or only replicas
+                      that it can serve without.
+                    enum:
+                    - Pipeline
+                    - Replicas
+                    type: string
+                  message:
+                    description: Which pipeline preempted it. A pipeline in another
+                      namespace is identified only by its UID.
+                    type: string
+                  time:
+                    description: When it was preempted.
+                    format: date-time
+                    type: string
+                  replicas:
+                    description: The UID of the first pod of each preempted replica.
+                    items:
+                      type: string
+                    type: array
+                required:
+                - scope
+                - message
+                - time
+                - replicas
+                type: object
             type: object
         x-kubernetes-validations:
         - rule: has(self.status) || !self.spec.model.matches('^ *[A-Za-z][-+.A-Za-z0-9]*:/')

@@ -89,6 +89,9 @@ class Placement(base.CamelModel):
     """How long `Provision` may hold some of a pipeline's devices while it waits for the rest."""
     lost_node_seconds: int = Field(10, ge=0, le=86400)
     """How long a node may be NotReady before its stages are placed on other nodes."""
+    movable: bool = True
+    """Whether a replica may be moved to another node, so that a waiting pipeline fits (defragmentation). The
+    new replica is ready before the old one drains."""
 
 
 class StageOptions(base.CamelModel):
@@ -249,7 +252,8 @@ class PipelineSpec(base.CamelModel):
     hub_token_secret: SecretKey | None = None
     """The Secret with the Hugging Face token, for gated and private models."""
     priority_class_name: ObjectName | None = None
-    """The PriorityClass of the stage and gateway pods."""
+    """The PriorityClass of the stage and gateway pods. The pipeline preempts pods of lower priority, unless
+    the class has `preemptionPolicy: Never`."""
     startup_timeout_seconds: int = Field(1800, ge=10, le=86400)
     """How long a pod may take to download, load and warm up before it is restarted."""
     gateway: Gateway = Gateway()

@@ -10,6 +10,7 @@ from omnistage_api.v1alpha1.deploy import MAX_REPLICAS
 from omnistage_api.v1alpha1.policies import Autoscaling
 
 ConditionType = Literal["Accepted", "Placed", "Ready", "Progressing", "Degraded", "UpToDate"]
+WaitingFor = Literal["Capacity", "Reservation", "Moves", "Preemption"]
 
 
 class Reason(StrEnum):
@@ -59,6 +60,9 @@ class Reason(StrEnum):
     ROLLED_BACK = "RolledBack"
     KEYS_PENDING = "KeysPending"
     SEARCH_LIMIT = "SearchLimitReached"
+    PREEMPTING = "Preempting"
+    DEFRAGMENTING = "Defragmenting"
+    MOVING = "Moving"
 
 
 class Condition(base.StatusModel):
@@ -154,6 +158,44 @@ class RolloutAttempt(base.StatusModel):
     restart."""
 
 
+class NodeReservation(base.StatusModel):
+    """The capacity on one node that is reserved for a waiting pipeline."""
+
+    node: str
+    """The node's name."""
+    resources: dict[str, str]
+    """What the pipeline's pods will request there. Other pods may still be using some of it."""
+
+
+class QueueStatus(base.StatusModel):
+    """A pipeline's place in the scheduler's queue."""
+
+    position: int
+    """The position in the queue, from 1. The queue is ordered by priority, and then by age."""
+    since: str = Field(json_schema_extra={"format": "date-time"})
+    """When the pipeline joined the queue."""
+    waiting_for: WaitingFor
+    """`Capacity` if nothing is reserved for it, and `Reservation` while the reserved capacity becomes free by
+    itself. `Moves` or `Preemption` while other pods are moved or stopped for it."""
+    message: str
+    """What it waits for, in a sentence."""
+    reservations: list[NodeReservation] = []
+    """The capacity that is reserved for it. A new leader of the operator keeps these reservations."""
+
+
+class Preemption(base.StatusModel):
+    """The preemption of a pipeline, or of some of its replicas, by a pipeline of higher priority."""
+
+    scope: Literal["Pipeline", "Replicas"]
+    """Whether the whole pipeline was stopped, or only replicas that it can serve without."""
+    message: str
+    """Which pipeline preempted it. A pipeline in another namespace is identified only by its UID."""
+    time: str = Field(json_schema_extra={"format": "date-time"})
+    """When it was preempted."""
+    replicas: list[str]
+    """The UID of the first pod of each preempted replica."""
+
+
 class PipelineStatus(base.StatusModel):
     """The observed state of an OmniPipeline."""
 
@@ -185,6 +227,10 @@ class PipelineStatus(base.StatusModel):
     """The latest failures of cells, oldest first."""
     refusals: list[NodeRejection] = []
     """The nodes that placement avoids for a while, because they rejected a pod that was pinned to them."""
+    queue: QueueStatus | None = None
+    """The pipeline's place in the queue, while some of its replicas wait for capacity."""
+    preemption: Preemption | None = None
+    """The latest preemption of this pipeline, until its replicas have been placed again."""
 
 
 class StageSpec(base.StatusModel):

@@ -5,6 +5,8 @@ Modules, from the top layer down:
 - `cache`: keeps what placement reads of the cluster's objects, and computes an inventory from it.
 - `inventory`: an immutable snapshot of the free capacity.
 - `hami_usage`: what pods use of HAMi's cards, beyond what they request.
+- `occupants`: the pods and claims on a node, as preemption sees them.
+- `priorities`: reads PriorityClasses.
 - `usage`: the reservation of one pod or ResourceClaim.
 - `admission`: what a namespace's LimitRanges, ResourceQuotas and OpenShift id ranges require of a pod.
 - `quotas`: what a ResourceQuota has left, and what a pod counts against it.

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 from omnistage_api import Json
 from omnistage_operator import devices
-from omnistage_operator.capacity import admission, amounts, hami_usage, quotas, usage
+from omnistage_operator.capacity import admission, amounts, hami_usage, occupants, priorities, quotas, usage
 from omnistage_operator.capacity.inventory import Inventory, VolumeClaim
 from omnistage_operator.capacity.nodes import Node, read_node
+from omnistage_operator.capacity.occupants import ObjectId, Occupant
 from omnistage_operator.capacity.usage import NamespacedName, Reservation
 
 _ObjectKey: TypeAlias = tuple[str, str, str]
@@ -23,6 +24,7 @@ class _Consumer(NamedTuple):
 
     reservation: Reservation
     owner: NamespacedName | None
+    occupant: Occupant
     grants: tuple[devices.HamiGrant, ...] = ()
     """The cards that HAMi has given a pod."""
     allocated: tuple[devices.DraDeviceId, ...] = ()
@@ -76,7 +78,9 @@ def _read_pod(body: Json) -> _Consumer | None:
     if reservation is None:
         return None
     grants = devices.read_grants(body["metadata"].get("annotations") or {})
-    return _Consumer(reservation, usage.owning_pipeline(body), grants)
+    return _Consumer(
+        reservation, usage.owning_pipeline(body), occupants.read_occupant(body, reservation), grants
+    )
 
 
 def _read_resource_claim(body: Json) -> _Consumer | _ForeignClaim | None:
@@ -88,7 +92,8 @@ def _read_resource_claim(body: Json) -> _Consumer | _ForeignClaim | None:
         if not result.get("adminAccess")
     )
     if reservation := usage.claim_reservation(body):
-        return _Consumer(reservation, usage.owning_pipeline(body), allocated=allocated)
+        occupant = occupants.read_occupant(body, reservation)
+        return _Consumer(reservation, occupant.owner, occupant, allocated=allocated)
     return _ForeignClaim(allocated) if allocated else None
 
 
@@ -103,11 +108,6 @@ def _read_volume(body: Json) -> list[Json]:
     return list((affinity.get("required") or {}).get("nodeSelectorTerms") or [])
 
 
-def _read_priority_class(body: Json) -> tuple[int, bool]:
-    """Return the value of a PriorityClass, and whether it is the default class."""
-    return int(body.get("value", 0)), bool(body.get("globalDefault"))
-
-
 READERS: dict[str, Callable[[Json], Any]] = {
     "Node": _trim_node,
     "Pod": _read_pod,
@@ -118,7 +118,7 @@ READERS: dict[str, Callable[[Json], Any]] = {
     "Namespace": admission.read_namespace,
     "PersistentVolumeClaim": _read_volume_claim,
     "PersistentVolume": _read_volume,
-    "PriorityClass": _read_priority_class,
+    "PriorityClass": priorities.read_priority_class,
 }
 """For each kind that is cached, the function that reduces an object to its entry, or to None for no entry."""
 
@@ -132,6 +132,8 @@ class CapacityCache:
         self._complete = complete
         self._entries: dict[str, dict[_ObjectKey, Any]] = {kind: {} for kind in READERS}
         self._used_by_node: dict[str, Counter[str]] = defaultdict(Counter)
+        self._occupants: dict[str, dict[ObjectId, Occupant]] = {}
+        """By node. Inventories share the inner dicts, so a change replaces one."""
         self._parsed_nodes: dict[str, _ParsedNode] = {}
         # These two are computed on demand, and reset by a change that affects them.
         self._inventory: Inventory | None = None
@@ -156,17 +158,16 @@ class CapacityCache:
             entries[key] = new
         if isinstance(old, _Consumer):
             self._used_by_node[old.reservation.node].subtract(old.reservation.amounts)
+            self._set_occupant(old.reservation.node, (kind, *key), None)
         if isinstance(new, _Consumer):
             self._used_by_node[new.reservation.node].update(new.reservation.amounts)
+            self._set_occupant(new.reservation.node, (kind, *key), new.occupant)
         only_takes_capacity = old is None and isinstance(new, _Consumer | _ForeignClaim)
         return not only_takes_capacity
 
     def priority(self, class_name: str | None) -> int:
         """Return the value of the named PriorityClass, or of the default one. It is 0 if there is none."""
-        for (_, name, _), (value, is_default) in self._entries["PriorityClass"].items():
-            if name == class_name or (is_default and not class_name):
-                return int(value)
-        return 0
+        return priorities.find(self._priority_classes(), class_name).value
 
     def admission_rules(self) -> dict[str, admission.NamespaceRules]:
         """Return the admission rules of each namespace that has any."""
@@ -217,7 +218,22 @@ class CapacityCache:
             held=dict(held),
             admission=self.admission_rules(),
             shared_with_dra=frozenset(shared_with_dra),
+            occupants=dict(self._occupants),
+            priority_classes=self._priority_classes(),
         )
+
+    def _set_occupant(self, node: str, object_id: ObjectId, occupant: Occupant | None) -> None:
+        if not node:
+            return
+        on_node = dict(self._occupants.get(node, {}))
+        if occupant:
+            on_node[object_id] = occupant
+        else:
+            del on_node[object_id]
+        self._occupants[node] = on_node
+
+    def _priority_classes(self) -> dict[str, priorities.PriorityClass]:
+        return {name: found for (_, name, _), found in self._entries["PriorityClass"].items()}
 
     def _read_nodes(self) -> dict[str, Node]:
         """Return the nodes in the order of their names. Only those that have changed are parsed again."""

@@ -10,6 +10,8 @@ from omnistage_operator import devices
 from omnistage_operator.capacity.admission import NamespaceRules
 from omnistage_operator.capacity.amounts import Amounts
 from omnistage_operator.capacity.nodes import Node
+from omnistage_operator.capacity.occupants import ObjectId, Occupant
+from omnistage_operator.capacity.priorities import PriorityClass
 from omnistage_operator.capacity.quotas import Quota
 from omnistage_operator.capacity.usage import NamespacedName, Reservation
 
@@ -49,6 +51,10 @@ class Inventory:
     """The rules of each namespace that has any."""
     shared_with_dra: frozenset[tuple[str, str]] = frozenset()
     """Each node and resource whose device plugin may hand out a card that a DRA claim already has."""
+    occupants: Mapping[str, Mapping[ObjectId, Occupant]] = dataclasses.field(default_factory=dict)
+    """By node, the pods and claims that exist. No method changes it."""
+    priority_classes: Mapping[str, PriorityClass] = dataclasses.field(default_factory=dict)
+    """By name."""
 
     def without_pipeline(self, pipeline: NamespacedName) -> Self:
         """Return the inventory in which the capacity that the pipeline holds is free."""

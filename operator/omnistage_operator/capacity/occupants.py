@@ -1,0 +1,50 @@
+"""Occupants: the pods and ResourceClaims that take capacity on a node, with what preemption needs to know."""
+
+from datetime import datetime
+from typing import NamedTuple, TypeAlias
+
+from omnistage_api import Json
+from omnistage_operator.capacity import usage
+from omnistage_operator.capacity.usage import NamespacedName, Reservation
+
+ObjectId: TypeAlias = tuple[str, str, str, str]
+"""An object's kind, namespace, name and uid."""
+
+_PERMANENT_OWNERS = ("DaemonSet", "Node")
+
+
+class Occupant(NamedTuple):
+    """A pod, or one of Omnistage's ResourceClaims, with its reservation."""
+
+    reservation: Reservation
+    owner: NamespacedName | None
+    """The pipeline, for a stage pod or its claim."""
+    priority: int | None = None
+    """The pod's `spec.priority`, which the API server derives from its PriorityClass."""
+    priority_class: str | None = None
+    created: str = ""
+    gone_by: datetime | None = None
+    """If it is terminating, the end of its grace period."""
+    is_permanent: bool = False
+    """Whether it is a DaemonSet's pod or a static pod, which stays for as long as its node does."""
+
+
+def object_id(body: Json) -> ObjectId:
+    metadata = body["metadata"]
+    return body["kind"], metadata.get("namespace", "default"), metadata["name"], metadata.get("uid", "")
+
+
+def read_occupant(body: Json, reservation: Reservation) -> Occupant:
+    """Return the occupant for a pod or a ResourceClaim that has this reservation."""
+    metadata = body["metadata"]
+    deleted_at = metadata.get("deletionTimestamp")
+    owners = metadata.get("ownerReferences") or ()
+    return Occupant(
+        reservation=reservation,
+        owner=usage.owning_pipeline(body),
+        priority=body["spec"].get("priority"),
+        priority_class=body["spec"].get("priorityClassName"),
+        created=str(metadata.get("creationTimestamp", "")),
+        gone_by=datetime.fromisoformat(str(deleted_at)) if deleted_at else None,
+        is_permanent=any(owner.get("kind") in _PERMANENT_OWNERS for owner in owners),
+    )
