@@ -19,7 +19,7 @@ out the defaults of values that the installed chart lacks.
 */}}
 {{- define "omnistage.settings" -}}
 {{- $operator := pick .Values.operator "leaseSeconds" -}}
-{{- $settings := pick .Values "hub" "stagePodTemplate" "platformPodTemplates" "accelerators" "namespaces" "networkPolicies" -}}
+{{- $settings := pick .Values "hub" "stagePodTemplate" "platformPodTemplates" "accelerators" "namespaces" "networkPolicies" "defragmentation" -}}
 {{- $_ := set $settings "images" (include "omnistage.images" . | fromJson) -}}
 {{ set $settings "operator" $operator | toJson }}
 {{- end }}
