@@ -56,6 +56,16 @@ class Inventory:
     priority_classes: Mapping[str, PriorityClass] = dataclasses.field(default_factory=dict)
     """By name."""
 
+    def total_free(self, resource: str) -> int:
+        """Return how much of the resource is free on all nodes together. An overbooked node counts as 0."""
+        return sum(max(free.get(resource, 0), 0) for free in self.free.values())
+
+    def restricted_to(self, node_names: Iterable[str]) -> Self:
+        """Return the inventory with only these nodes. Names that it does not have are ignored."""
+        names = sorted({name for name in node_names if name in self.nodes})
+        nodes = {name: self.nodes[name] for name in names}
+        return dataclasses.replace(self, nodes=nodes, free={name: self.free[name] for name in names})
+
     def without_pipeline(self, pipeline: NamespacedName) -> Self:
         """Return the inventory in which the capacity that the pipeline holds is free."""
         return self.plus(self.held.get(pipeline, ()))

@@ -5,7 +5,6 @@ placement that is possible now, and was not before, must use a resource that has
 pipeline could have run short of it. So the test looks only at the nodes that have changed.
 """
 
-import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -85,9 +84,7 @@ def could_help(increase: CapacityIncrease, planner: Planner, inventory: Inventor
         if any(not increase.volume_claims.isdisjoint(option.reservation.volumes) for option in unit.options):
             return True
     for name in increase.free_before.keys() & inventory.nodes.keys():
-        one_node = dataclasses.replace(
-            inventory, nodes={name: inventory.nodes[name]}, free={name: inventory.free[name]}
-        )
+        one_node = inventory.restricted_to([name])
         # The pipeline may delete its own replicas to free capacity.
         usable = one_node.without_pipeline((namespace, revision.name())).free[name]
         candidates = {
