@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 from omnistage_api import Json
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
+_WAIT_SECONDS = (1, 10, 30, 60, 120, 300, 600, 1200, 1800, 3600, 2 * 3600, 4 * 3600, 12 * 3600, 24 * 3600)
 
 RECONCILES = Counter("omnistage_operator_reconciles", "Reconciles of a pipeline.", ["outcome"])
 RECONCILE_SECONDS = Histogram(
@@ -22,11 +23,22 @@ PLACEMENT_SECONDS = Histogram(
 PLACEMENT_RETRIES = Counter(
     "omnistage_operator_placement_retries", "Plans made for waiting pipelines because capacity had appeared."
 )
+QUEUE_WAIT_SECONDS = Histogram(
+    "omnistage_scheduler_queue_wait_seconds",
+    "The time from when a pipeline joined the queue until it was placed.",
+    buckets=_WAIT_SECONDS,
+)
+PREEMPTIONS = Counter("omnistage_scheduler_preemptions", "Victims of preemption.", ["scope"])
+MOVES = Counter("omnistage_scheduler_moves", "Moves of a replica for a waiting pipeline.", ["outcome"])
 # A rate misses the first count of a series that did not start at zero.
 for _outcome in ("done", "api_error", "timeout", "error"):
     RECONCILES.labels(_outcome)
 for _outcome in ("placed", "no_room"):
     PLACEMENTS.labels(_outcome)
+for _scope in ("pipeline", "replicas", "pod"):
+    PREEMPTIONS.labels(_scope)
+for _outcome in ("started", "completed", "abandoned"):
+    MOVES.labels(_outcome)
 
 
 class ControllerState(Protocol):
