@@ -77,3 +77,6 @@ class StageLoad(BaseModel, frozen=True):
     """For a cell: its requests in flight from all gateways, and its unfinished video jobs."""
     stage: str | None = None
     """For a cell: the name of its most loaded stage, which `busy_seconds` and `queue_seconds` describe."""
+    retained: int | None = None
+    """The work that a drain could lose: the video jobs that are unfinished or not yet fetched, and the open
+    WebSocket sessions. It is None from an image that does not report it."""

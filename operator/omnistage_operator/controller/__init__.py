@@ -16,6 +16,7 @@ Modules, from the top layer down:
 - `reconciler`: one reconcile of one pipeline: observe, plan, apply, and write the status.
 - `key_enforcement`: replaces the gateways that lack the required API keys.
 - `gateway_polling`: polls the gateways for the stages that they cannot reach.
+- `retained_work`: asks replicas whether they hold work that a drain could lose.
 - `load_scraper`: scrapes `/load` from pods.
 - `status_writer`: writes the status, and posts its changes as events.
 - `executor`: makes the writes of a plan, in a safe order.

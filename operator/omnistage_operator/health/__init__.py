@@ -6,6 +6,7 @@ Modules, from the top layer down:
 - `root_cause`: finds the member whose failure brought a cell down.
 - `diagnosis`: explains why a pod is not ready.
 - `startup`: explains why a pod has no container yet.
+- `retained_work`: whether a replica holds work that a drain could lose.
 - `reachability`: compares the stages that the gateways can reach with the ready pods.
 - `node_rejections`: finds the pods that kube-scheduler or a kubelet rejected, and the nodes to avoid.
 - `node_health`: whether a pod's node is cordoned, down or lost.

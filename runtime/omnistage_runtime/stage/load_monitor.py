@@ -116,7 +116,7 @@ class LoadMonitor:
             )
 
     def load(self) -> StageLoad:
-        """Return the report that the operator reads for autoscaling."""
+        """Return the report that the operator reads for autoscaling, and before it moves a replica."""
         self.sample()
         return StageLoad(
             seconds=self._clock() - self._started_at,
@@ -127,6 +127,7 @@ class LoadMonitor:
             queue_seconds=self.meter.queue_seconds,
             chunks=self.meter.chunks,
             late_chunks=self.meter.late_chunks,
+            retained=self._table.uncollected_videos,
         )
 
     def _concurrency(self) -> int | None:

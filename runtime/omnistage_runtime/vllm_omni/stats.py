@@ -41,6 +41,8 @@ class ApiStats(BaseModel, frozen=True):
 
     http_in_flight: int = 0
     """The HTTP requests and WebSockets in flight, apart from probes."""
+    websockets: int = 0
+    """The open WebSocket sessions."""
     working_requests: int = 0
     """The requests and WebSockets in flight that run the model, and the unfinished video jobs."""
     pending_videos: int = 0

@@ -73,6 +73,7 @@ class CellLoadAggregator:
             stage=self._bottleneck,
             working=api.working_requests,
             limit=self._limit,
+            retained=api.pending_videos + api.websockets,
         )
 
 

@@ -82,6 +82,7 @@ def test_load_tells_the_bottleneck_from_a_stage_that_waits(arguments, states, bu
     load = stage.monitor.load()
     assert (load.seconds, load.busy_seconds, load.queue_seconds) == (4, busy, queue)
     assert (load.admitted, load.refused, load.open) == (len(states), 0, len(states) + 1)
+    assert load.retained == 1
 
 
 @pytest.mark.parametrize(("concurrency", "room"), [(1, 4), (4, 16)])

@@ -20,6 +20,7 @@ class ApiCounters:
     """The counters that `RequestTracking` updates. `ApiStats` documents the fields of the same names."""
 
     http_in_flight: int = 0
+    websockets: int = 0
     working_requests: int = 0
     sync_videos: int = 0
     """The requests to /v1/videos/sync in flight. Their response is the video itself, so they have no job."""
@@ -53,6 +54,7 @@ class ApiCounters:
         )
         return ApiStats(
             http_in_flight=http_in_flight,
+            websockets=self.websockets,
             working_requests=working_requests + unfinished,
             pending_videos=self.sync_videos + unfinished + unfetched,
             open_requests=working_requests + unfinished + unfetched,

@@ -46,7 +46,10 @@ class RequestTracking:
             # Each request has its own task, and so its own context. A video job inherits the context of the
             # request that created it.
             _tag.set(RequestTag.from_headers(Headers(scope=scope)))
-            with _counted(self._counters, "http_in_flight"):
+            with (
+                _counted(self._counters, "http_in_flight"),
+                _counted(self._counters, "websockets", applies=scope["type"] == "websocket"),
+            ):
                 await self._serve(scope, receive, send)
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:

@@ -62,7 +62,7 @@ async def test_a_video_holds_the_cell_past_its_drain_until_it_is_fetched(cell, t
     await until(lambda: cell.pods[0].cell.own.api.is_admission_closed)
     assert (await cell.get(0, f"{job}/content", API_PORT))[0] == 404
     (tmp_path / "stuck-0").unlink()
-    await cell.load_when(lambda load: (load.open, load.working) == (1, 0))
+    await cell.load_when(lambda load: (load.open, load.working, load.retained) == (1, 0, 1))
     assert json.loads((await cell.get(0, job, API_PORT))[1])["status"] == "completed"
     await asyncio.sleep(5 * draining.POLL_SECONDS)
     assert await cell.get(0, f"{job}/content", API_PORT) == (200, TEXT)
@@ -74,7 +74,7 @@ async def test_a_drain_has_limits_and_breaks_what_outlasts_them(cell):
     await cell.ready()
     await film(cell)
     stream = asyncio.create_task(cell.speak(TEXT * 1000))
-    await cell.load_when(lambda load: load.open == 2)
+    await cell.load_when(lambda load: (load.open, load.retained) == (2, 1))
     cell.pods[0].stop()
     assert await statuses(cell) == [0]
     assert cell.reports[0][-1] == "The drain timed out, with 2 requests or videos left"

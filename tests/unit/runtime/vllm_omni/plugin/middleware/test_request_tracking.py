@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from omnistage_runtime.vllm_omni.launcher.cell_load import CellLoadAggregator
 from omnistage_runtime.vllm_omni.plugin.middleware import api_counters, request_tracking
 
 
@@ -60,3 +61,25 @@ async def test_a_video_is_kept_until_a_client_has_all_of_it_or_its_failure(
         counts.read(20).open_requests,
         counts.read(1e6).pending_videos,
     ) == (kept, kept, 0)
+
+
+@pytest.mark.parametrize(
+    ("scope", "retained"),
+    [
+        ({"type": "websocket", "path": "/v1/realtime"}, 1),
+        ({"type": "http", "method": "POST", "path": "/v1/videos/sync"}, 1),
+        ({"type": "http", "method": "POST", "path": "/v1/audio/speech"}, 0),
+    ],
+    ids=["a session", "a video", "a stream"],
+)
+async def test_an_open_session_or_video_is_retained_work_and_a_stream_is_not(monkeypatch, scope, retained):
+    counts = api_counters.ApiCounters()
+    reported = []
+
+    async def report(*_):
+        reported.append(CellLoadAggregator(1).load(1, counts.read(0)).retained)
+
+    monkeypatch.setattr(request_tracking, "_start_counting", lambda: counts)
+    await request_tracking.RequestTracking(report)(scope | {"headers": []}, None, None)
+    await report()
+    assert reported == [retained, 0]
