@@ -9,6 +9,7 @@ Modules, from the top layer down:
 - `generate`: `omnistage generate`.
 - `run`: `omnistage run`.
 - `plan`: `omnistage plan` and `omnistage render`.
+- `fleet`: `omnistage fleet`.
 - `status`: `omnistage status`.
 - `rollout`: `omnistage rollout status`.
 - `restart`: `omnistage restart`.
@@ -19,7 +20,8 @@ Modules, from the top layer down:
 - `operator`: `omnistage operator`.
 - `pod_commands`: `omnistage gateway`, `stage` and `launcher-copy`, which a pipeline's pods run.
 - `local_pipeline`: serves a pipeline as local processes, for `run` and `generate`.
-- `live_snapshot`: reads from the cluster what `plan` and `render` need.
+- `operator_inputs`: reads the Helm values and the cluster's state.
+- `live_snapshot`: reads from the cluster what `plan`, `render` and `fleet` need.
 - `pipeline_status`: reads a pipeline from the cluster, and interprets its status.
 - `files`: reads the files that commands are given.
 - `tables`: aligns columns of text.

@@ -1,5 +1,7 @@
 """The exit codes, and the error that carries one."""
 
+import re
+
 FAILED = 1
 INVALID = 2
 DOES_NOT_FIT = 3
@@ -12,3 +14,9 @@ class CommandError(Exception):
     def __init__(self, message: str, status: int = FAILED) -> None:
         super().__init__(message)
         self.status = status
+
+
+def check_name(name: str | None, pattern: str, kind: str) -> None:
+    """Raise a `CommandError` if a name was given, and an object of that kind cannot have it."""
+    if name is not None and not re.fullmatch(pattern, name):
+        raise CommandError(f"{name!r} cannot be the name of {kind}.", INVALID)

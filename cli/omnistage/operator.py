@@ -4,15 +4,14 @@ import argparse
 import asyncio
 import logging
 
-from omnistage import files
+from omnistage import operator_inputs
 from omnistage.errors import CommandError
-from omnistage_operator import settings
 from omnistage_operator.controller import api_client, leader_election, manager
 from omnistage_runtime import errors
 
 
 def operator(options: argparse.Namespace) -> None:
-    values = files.read(options.values, settings.load) if options.values else settings.Settings()
+    values = operator_inputs.values(options)
     logging.getLogger("omnistage_operator").setLevel(logging.INFO)
     try:
         asyncio.run(manager.run(values.installed_in(options.lease_namespace), options.health_port))

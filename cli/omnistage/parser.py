@@ -23,6 +23,7 @@ def build() -> argparse.ArgumentParser:
     _add_generate(commands)
     _add_bench(commands)
     _add_plan_and_render(commands)
+    _add_fleet(commands)
     _add_status_restart_and_rollout(commands)
     _add_import_and_catalog(commands)
     _add_examples_and_crds(commands)
@@ -184,14 +185,22 @@ def _add_plan_and_render(commands: _Commands) -> None:
     for command in (plan, render):
         _add_manifest_flag(command)
         _add_stage_overrides_flag(command)
-        command.add_argument(
-            "--cluster",
-            metavar="SNAPSHOT",
-            help="a file with the output of `kubectl get nodes,pods -A -o yaml` or `-o json` "
-            "(default: read the current cluster)",
-        )
+        _add_namespace_flag(command, "the namespace of the pipelines that name none (default: default)")
+        _add_cluster_flags(command)
         _add_values_flag(command)
     _add_output_flag(plan)
+
+
+def _add_fleet(commands: _Commands) -> None:
+    fleet = commands.add(
+        "fleet", "fleet.command:fleet", "Show the devices on each node, who holds them, and the queue."
+    )
+    _add_namespace_flag(
+        fleet, "list only this namespace's waiting pipelines, and the nodes that it uses (default: all)"
+    )
+    _add_cluster_flags(fleet)
+    _add_values_flag(fleet)
+    _add_output_flag(fleet)
 
 
 def _add_status_restart_and_rollout(commands: _Commands) -> None:
@@ -332,7 +341,26 @@ def _add_output_flag(command: argparse.ArgumentParser) -> None:
 
 def _add_pipeline_arguments(command: argparse.ArgumentParser) -> None:
     command.add_argument("name", metavar="NAME", help="the name of the OmniPipeline")
-    command.add_argument("-n", "--namespace", help="its namespace (default: the namespace of the context)")
+    _add_namespace_flag(command, "its namespace (default: the namespace of the context)")
+    _add_context_flag(command)
+
+
+def _add_cluster_flags(command: argparse.ArgumentParser) -> None:
+    source = command.add_mutually_exclusive_group()
+    _add_context_flag(source)
+    source.add_argument(
+        "--cluster",
+        metavar="SNAPSHOT",
+        help="a file with the output of `kubectl get nodes,pods,omnipipelines,priorityclasses -A -o json` "
+        "or `-o yaml`, in which only the nodes are required (default: read the current cluster)",
+    )
+
+
+def _add_namespace_flag(command: argparse.ArgumentParser, help_text: str) -> None:
+    command.add_argument("-n", "--namespace", help=help_text)
+
+
+def _add_context_flag(command: argparse._ActionsContainer) -> None:
     command.add_argument("--context", help="the kubeconfig context to use (default: the current context)")
 
 

@@ -1,10 +1,9 @@
 """Reads a pipeline from the cluster and interprets its status, for the commands that take a NAME."""
 
 import contextlib
-import re
 from collections.abc import AsyncIterator, Iterable
 
-from omnistage.errors import DOES_NOT_FIT, FAILED, INVALID, CommandError
+from omnistage.errors import DOES_NOT_FIT, FAILED, INVALID, CommandError, check_name
 from omnistage_api import Json
 from omnistage_api.v1alpha1.pipeline import NAME_PATTERN, NAMESPACE_PATTERN
 from omnistage_api.v1alpha1.status import PipelineStatus, Reason
@@ -30,9 +29,8 @@ async def connect(
     name: str, namespace: str | None, context: str | None
 ) -> AsyncIterator[tuple[api_client.ApiClient, Json]]:
     """Yield a connection to the cluster and the named pipeline. An `ApiError` becomes a `CommandError`."""
-    _check_name(name, NAME_PATTERN, "an OmniPipeline")
-    if namespace is not None:
-        _check_name(namespace, NAMESPACE_PATTERN, "a namespace")
+    check_name(name, NAME_PATTERN, "an OmniPipeline")
+    check_name(namespace, NAMESPACE_PATTERN, "a namespace")
     try:
         async with api_client.connect(context) as connection:
             namespace = namespace or connection.namespace
@@ -42,11 +40,6 @@ async def connect(
             yield connection, pipeline
     except api_client.ApiError as error:
         raise CommandError(str(error)) from None
-
-
-def _check_name(name: str, pattern: str, kind: str) -> None:
-    if not re.fullmatch(pattern, name):
-        raise CommandError(f"{name!r} cannot be the name of {kind}.", INVALID)
 
 
 def is_observed(pipeline: Json) -> bool:

@@ -1,16 +1,14 @@
 """`omnistage plan` and `omnistage render`: a dry run of the operator, against a cluster or a snapshot."""
 
 import argparse
-import asyncio
 import json
 import sys
 
 import yaml
 
-from omnistage import files, tables
-from omnistage.errors import DOES_NOT_FIT
-from omnistage_operator import settings
-from omnistage_operator.dry_run import snapshots
+from omnistage import files, operator_inputs, tables
+from omnistage.errors import DOES_NOT_FIT, INVALID, CommandError, check_name
+from omnistage_api.v1alpha1.pipeline import NAMESPACE_PATTERN, OmniPipeline
 from omnistage_operator.dry_run.preview import Preview, for_pipelines
 
 
@@ -36,18 +34,22 @@ def render(options: argparse.Namespace) -> int:
 
 
 def _previews(options: argparse.Namespace) -> list[Preview]:
-    pipelines = files.pipelines(options)
-    values = files.read(options.values, settings.load) if options.values else settings.Settings()
-    if options.cluster:
-        snapshot = files.read(
-            options.cluster, lambda data: snapshots.load(data, values.table), snapshots.MAX_BYTES
-        )
-    else:
-        # The Kubernetes client takes a second to import, and a snapshot in a file does not need it.
-        from omnistage import live_snapshot
-
-        snapshot = asyncio.run(live_snapshot.read(values.table, pipelines))
+    check_name(options.namespace, NAMESPACE_PATTERN, "a namespace")
+    pipelines = [_in_namespace(pipeline, options.namespace) for pipeline in files.pipelines(options)]
+    values = operator_inputs.values(options)
+    snapshot = operator_inputs.snapshot(options, values.table, pipelines)
     return list(for_pipelines(pipelines, values, *snapshot))
+
+
+def _in_namespace(pipeline: OmniPipeline, namespace: str | None) -> OmniPipeline:
+    """Return the pipeline in the namespace of `--namespace`. As with kubectl, it must not name another."""
+    metadata = pipeline.metadata
+    if namespace in (None, metadata.namespace):
+        return pipeline
+    if "namespace" in metadata.model_fields_set:
+        message = f"{metadata.name} names the namespace {metadata.namespace}, but --namespace is {namespace}."
+        raise CommandError(message, INVALID)
+    return pipeline.model_copy(update={"metadata": metadata.model_copy(update={"namespace": namespace})})
 
 
 def _exit_code(previews: list[Preview]) -> int:

@@ -7,6 +7,7 @@ Modules, from the top layer down:
 
 - `controller`: watches the cluster, runs the reconciles, and makes every write.
 - `dry_run`: what the operator would do with a manifest, for `omnistage plan` and `omnistage render`.
+- `fleet`: the state of the devices and of the queue, for `omnistage fleet` and the metrics.
 - `status`: the conditions, warnings and other fields of a pipeline's status.
 - `rollout`: which replicas one reconcile creates and deletes, and when a change is rolled back.
 - `autoscaling`: the replica count that a stage's load calls for.

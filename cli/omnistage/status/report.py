@@ -48,6 +48,8 @@ def build(snapshot: PipelineSnapshot) -> Json:
         "suspended": bool(pipeline["spec"].get("suspend")),
         "url": status.get("url"),
         "conditions": status.get("conditions", []),
+        "queue": status.get("queue"),
+        "preemption": status.get("preemption"),
         "omniStages": [_omni_stage(omni_stage, snapshot) for omni_stage in omni_stages],
         "stages": stages,
         "cellLoad": _load(metrics.get(_HEAD_STAGE_ID)) if runs_cells else None,

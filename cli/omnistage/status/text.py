@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from omnistage import tables
 from omnistage_api import Json
+from omnistage_operator import issues
 
 _Row = dict[str, str]
 
@@ -15,6 +16,7 @@ def render(report: Json) -> str:
     warnings = [f"Warning: {warning}" for warning in report["warnings"]]
     sections = [
         _heading(report),
+        list(_scheduling_lines(report)),
         _table(("STAGE", "FED BY", "GIVES", "READY", "SCALING"), _stage_rows(report)),
         list(_bottleneck_lines(report)),
         _table(("POD", "RUNS", "STATE", "RESTARTS", "NODE", "DEVICES"), _pod_rows(report)),
@@ -34,6 +36,16 @@ def _heading(report: Json) -> list[str]:
     if facts:
         title += f": {', '.join(facts)}"
     return [title, report["url"]] if report["url"] else [title]
+
+
+def _scheduling_lines(report: Json) -> Iterator[str]:
+    if preemption := report["preemption"]:
+        subject = "Preempted" if preemption["scope"] == "Pipeline" else "Surplus replicas preempted"
+        yield f"{subject} at {preemption['time']}. {preemption['message']}"
+    if queue := report["queue"]:
+        yield f"Number {queue['position']} in the queue, since {queue['since']}. {queue['message']}"
+        if nodes := [reservation["node"] for reservation in queue.get("reservations", [])]:
+            yield f"Capacity is reserved for it on {issues.join_words(nodes)}."
 
 
 def _stage_rows(report: Json) -> Iterator[_Row]:

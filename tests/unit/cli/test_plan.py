@@ -184,3 +184,11 @@ def test_a_bad_snapshot_gives_2(omnistage, data, words):
 def test_help_imports_nothing_heavy():
     script = "import sys, omnistage.main; print(*{'pydantic', 'kopf', 'fastapi', 'torch'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stdout == b"\n"
+
+
+def test_the_namespace_flag_applies_to_pipelines_that_name_none(omnistage):
+    status, out, _ = omnistage("render", pipeline(count=1), options=["-n", "team"])
+    assert (status, {body["metadata"]["namespace"] for body in yaml.safe_load_all(out)}) == (0, {"team"})
+    elsewhere = pipeline(count=1) | {"metadata": {"name": "demo", "namespace": "other"}}
+    status, _, err = omnistage("plan", elsewhere, options=["-n", "team"])
+    assert (status, err) == (2, "demo names the namespace other, but --namespace is team.\n")
