@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import socket
 
 import httpx
@@ -54,8 +55,13 @@ class StagePod:
                 stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1] for _ in self._names * 2
             ]
         self._link_ports, self._http_ports = ports[::2], ports[1::2]
-        script = SCRIPT.format(self._link_ports, self._http_ports, HOST, timeouts)
-        self.command = commands.Command(folder, "-c", script, **dict(env))
+        self._script = SCRIPT.format(self._link_ports, self._http_ports, HOST, timeouts)
+        self._env = dict(env)
+
+    @functools.cached_property
+    def command(self):
+        """The launcher. It starts on first use, so a test that needs only the pod's files runs no process."""
+        return commands.Command(self._folder, "-c", self._script, **self._env)
 
     @property
     def termination_message(self):
