@@ -75,13 +75,21 @@ class FakeApiServer:
             return self.put(body)
         if not stored:
             raise ApiError("It does not exist.", 404)
+        if method == "GET":
+            return stored
+        _check_preconditions(stored, body["preconditions"] if method == "DELETE" else body["metadata"])
         if method == "DELETE":
-            self.remove(kind, name, namespace)
-        if method != "PATCH":
+            self._delete(stored, body)
             return stored
         if subresource:
             return self.put(stored | {"status": body["status"]})
-        return self.put(stored | body | {"metadata": _merged(stored["metadata"], body["metadata"])})
+        return self.update(stored, body)
+
+    def update(self, stored, patch):
+        """Replace the top-level fields that `patch` has, and merge its metadata."""
+        metadata = _merged(stored["metadata"], patch.get("metadata", {}))
+        metadata["generation"] += "spec" in patch and patch["spec"] != stored["spec"]
+        return self.put(stored | patch | {"metadata": metadata})
 
     def _list(self, kind, namespace, selector):
         found = []
@@ -89,6 +97,9 @@ class FakeApiServer:
             if stored_kind == kind and namespace in ("", stored_namespace) and _is_selected(body, selector):
                 found.append(body)
         return found
+
+    def _delete(self, stored, options):
+        self.remove(stored["kind"], kube.name_of(stored), stored["metadata"].get("namespace", ""))
 
     def _create(self, body, is_dry_run):
         if _key(body) in self.objects:
@@ -110,9 +121,9 @@ class FakeClient(ApiClient):
 
 
 @contextlib.asynccontextmanager
-async def running_controller(server):
+async def running_controller(server, settings=None):
     """Run a new controller that watches `server`. Fail at the end if it has stopped by itself."""
-    controller = PipelineController(FakeClient(server), Settings())
+    controller = PipelineController(FakeClient(server), settings or Settings())
     await controller.relist()
     loop = asyncio.get_running_loop()
     server.listener = lambda body, gone: loop.call_soon(controller.see, body, gone)
@@ -158,8 +169,15 @@ def _is_selected(body, selector):
 def _merged(stored, patch):
     merged = stored | patch
     for field in patch.keys() & {"labels", "annotations"}:
-        merged[field] = stored.get(field, {}) | patch[field]
+        values = stored.get(field, {}) | patch[field]
+        merged[field] = {key: value for key, value in values.items() if value is not None}
     return merged
+
+
+def _check_preconditions(stored, expected):
+    for field in expected.keys() & {"uid", "resourceVersion"}:
+        if expected[field] != stored["metadata"][field]:
+            raise ApiError(f"The object has another {field}.", 409)
 
 
 def _key(body):

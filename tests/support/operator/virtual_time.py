@@ -12,13 +12,26 @@ class _JumpingSelector(selectors.DefaultSelector):
         return []
 
 
+class _VirtualLoop(asyncio.SelectorEventLoop):
+    def __init__(self):
+        super().__init__(_JumpingSelector())
+
+    def time(self):
+        return self._selector.now
+
+    def run_in_executor(self, executor, function, *arguments):
+        """Run the function as a task, because the clock would not wait for a thread."""
+
+        async def call():
+            return function(*arguments)
+
+        return self.create_task(call())
+
+
 def run(coroutine):
-    selector = _JumpingSelector()
-    loop = asyncio.SelectorEventLoop(selector)
-    loop.time = lambda: selector.now
-    with asyncio.Runner(loop_factory=lambda: loop) as runner:
-        task = runner.get_loop().create_task(coroutine)
-        return loop.run_until_complete(task)
+    with asyncio.Runner(loop_factory=_VirtualLoop) as runner:
+        loop = runner.get_loop()
+        return loop.run_until_complete(coroutine)
 
 
 def now():
