@@ -31,7 +31,9 @@ class FakeApiServer:
         self.listener = lambda body, gone: None
         self.before_request = None
         """An async function of the method, the path and the body. It may block a request, or fail it."""
-        self._versions = itertools.count(1)
+        self._versions = itertools.count(
+            1 + max((int(body["metadata"].get("resourceVersion", 0)) for body in objects), default=0)
+        )
         for body in (_CHART_ROLE, *objects):
             self.put(body)
 

@@ -19,7 +19,7 @@ from omnistage_operator.controller import load_scraper
 from omnistage_operator.controller.api_client import ApiError
 from omnistage_operator.observed import ObservedPod
 from omnistage_operator.settings import Settings
-from tests.support.objects import GPU, node, pipeline
+from tests.support.objects import GPU, cells, node, pipeline
 from tests.support.operator import virtual_time
 from tests.support.operator.fake_api_server import FakeApiServer, running_controller
 
@@ -49,6 +49,11 @@ def gang(name, *gpus, priority=None, replicas=1, namespace="default", on=("cuda"
     manifest["metadata"]["namespace"] = namespace
     manifest["spec"]["placement"] |= placement
     return manifest
+
+
+def cell(name):
+    """Return a vLLM-Omni pipeline whose cell has two pods of one GPU."""
+    return cells(placement={"accelerators": [{"platform": "cuda"}]}) | {"metadata": {"name": name}}
 
 
 def on_virtual_time(test):
@@ -155,6 +160,11 @@ class FakeCluster(FakeApiServer):
     def delete(self, name):
         """Delete a pipeline, with its children."""
         self._delete(self.pipeline(name), {})
+
+    def lose_node(self, name):
+        stored = self.objects["Node", "", name]
+        not_ready = {"type": "Ready", "status": "Unknown", "lastTransitionTime": _timestamp()}
+        self.update(stored, {"status": stored["status"] | {"conditions": [not_ready]}})
 
     def kill_leader(self):
         self._killed.set()
