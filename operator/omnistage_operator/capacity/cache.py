@@ -3,32 +3,21 @@
 The operator fills it from its watches, and `omnistage plan` from a listing or a snapshot file.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 from omnistage_api import Json
 from omnistage_operator import devices
-from omnistage_operator.capacity import admission, amounts, hami_usage, occupants, priorities, quotas, usage
+from omnistage_operator.capacity import admission, occupants, priorities, quotas, usage
+from omnistage_operator.capacity.cluster_usage import ClusterUsage
 from omnistage_operator.capacity.inventory import Inventory, VolumeClaim
+from omnistage_operator.capacity.node_usage import Consumer
 from omnistage_operator.capacity.nodes import Node, read_node
-from omnistage_operator.capacity.occupants import ObjectId, Occupant
-from omnistage_operator.capacity.usage import NamespacedName, Reservation
+from omnistage_operator.capacity.usage import NamespacedName
 
 _ObjectKey: TypeAlias = tuple[str, str, str]
 """An object's namespace, name and uid."""
-
-
-class _Consumer(NamedTuple):
-    """A pod, or one of Omnistage's ResourceClaims, with its reservation."""
-
-    reservation: Reservation
-    owner: NamespacedName | None
-    occupant: Occupant
-    grants: tuple[devices.HamiGrant, ...] = ()
-    """The cards that HAMi has given a pod."""
-    allocated: tuple[devices.DraDeviceId, ...] = ()
-    """The devices that are allocated to a ResourceClaim."""
 
 
 class _ForeignClaim(NamedTuple):
@@ -73,17 +62,15 @@ def _trim_resource_slice(body: Json) -> Json:
     return {"apiVersion": body.get("apiVersion"), "spec": dict(body["spec"])}
 
 
-def _read_pod(body: Json) -> _Consumer | None:
+def _read_pod(body: Json) -> Consumer | None:
     reservation = usage.pod_reservation(body)
     if reservation is None:
         return None
     grants = devices.read_grants(body["metadata"].get("annotations") or {})
-    return _Consumer(
-        reservation, usage.owning_pipeline(body), occupants.read_occupant(body, reservation), grants
-    )
+    return Consumer(occupants.read_occupant(body, reservation), grants)
 
 
-def _read_resource_claim(body: Json) -> _Consumer | _ForeignClaim | None:
+def _read_resource_claim(body: Json) -> Consumer | _ForeignClaim | None:
     allocation = (body.get("status") or {}).get("allocation") or {}
     results = (allocation.get("devices") or {}).get("results") or []
     allocated = tuple(
@@ -92,8 +79,7 @@ def _read_resource_claim(body: Json) -> _Consumer | _ForeignClaim | None:
         if not result.get("adminAccess")
     )
     if reservation := usage.claim_reservation(body):
-        occupant = occupants.read_occupant(body, reservation)
-        return _Consumer(reservation, occupant.owner, occupant, allocated=allocated)
+        return Consumer(occupants.read_occupant(body, reservation), allocated=allocated)
     return _ForeignClaim(allocated) if allocated else None
 
 
@@ -124,19 +110,23 @@ READERS: dict[str, Callable[[Json], Any]] = {
 
 
 class CapacityCache:
-    """A cache of the cluster's objects, from which it computes an `Inventory`."""
+    """A cache of the cluster's objects, from which it computes an `Inventory`.
+
+    Only the parts of the inventory that an object affects are computed again when the object changes.
+    """
 
     def __init__(self, table: devices.DeviceTable, complete: bool = False) -> None:
         """If the cache is `complete`, an object that it has not been given does not exist."""
         self._table = table
         self._complete = complete
         self._entries: dict[str, dict[_ObjectKey, Any]] = {kind: {} for kind in READERS}
-        self._used_by_node: dict[str, Counter[str]] = defaultdict(Counter)
-        self._occupants: dict[str, dict[ObjectId, Occupant]] = {}
-        """By node. Inventories share the inner dicts, so a change replaces one."""
         self._parsed_nodes: dict[str, _ParsedNode] = {}
-        # These two are computed on demand, and reset by a change that affects them.
+        self._usage = ClusterUsage()
         self._inventory: Inventory | None = None
+        self._changed_kinds: set[str] = set()
+        """The kinds that have changed since the inventory was computed."""
+        self._quotas: dict[str, list[quotas.Quota]] = {}
+        self._volumes: dict[NamespacedName, VolumeClaim] = {}
         self._admission_rules: dict[str, admission.NamespaceRules] | None = None
 
     def see(self, body: Json, gone: bool = False) -> bool:
@@ -149,20 +139,22 @@ class CapacityCache:
         new = None if gone else READERS[kind](body)
         if old == new:
             return False
-        self._inventory = None
+        self._changed_kinds.add(kind)
         if kind in admission.KINDS:
             self._admission_rules = None
         if new is None:
             del entries[key]
         else:
             entries[key] = new
-        if isinstance(old, _Consumer):
-            self._used_by_node[old.reservation.node].subtract(old.reservation.amounts)
-            self._set_occupant(old.reservation.node, (kind, *key), None)
-        if isinstance(new, _Consumer):
-            self._used_by_node[new.reservation.node].update(new.reservation.amounts)
-            self._set_occupant(new.reservation.node, (kind, *key), new.occupant)
-        only_takes_capacity = old is None and isinstance(new, _Consumer | _ForeignClaim)
+        if isinstance(old, Consumer):
+            self._usage.remove_consumer((kind, *key), old)
+        elif isinstance(old, _ForeignClaim):
+            self._usage.remove_foreign_claim(key[:2], old.allocated)
+        if isinstance(new, Consumer):
+            self._usage.add_consumer((kind, *key), new)
+        elif isinstance(new, _ForeignClaim):
+            self._usage.add_foreign_claim(key[:2], new.allocated)
+        only_takes_capacity = old is None and isinstance(new, Consumer | _ForeignClaim)
         return not only_takes_capacity
 
     def priority(self, class_name: str | None) -> int:
@@ -177,60 +169,35 @@ class CapacityCache:
 
     def inventory(self) -> Inventory:
         """Return the free capacity. The same object is returned until the cache changes."""
-        if self._inventory is None:
+        if self._inventory is None or self._changed_kinds:
             self._inventory = self._compute_inventory()
+            self._changed_kinds.clear()
         return self._inventory
 
     def _compute_inventory(self) -> Inventory:
-        nodes = self._read_nodes()
-        free = {name: self._unreserved(node) for name, node in nodes.items()}
-        held: dict[NamespacedName, list[Reservation]] = defaultdict(list)
-
-        shared_with_dra = set()
-        for name, offer in self._unreserved_dra_allocations(nodes):
-            free[name][offer.pool] -= offer.per_card * amounts.UNIT
-            if offer.selector is None:
-                shared_with_dra.add((name, offer.resource))
-
-        for reservation, owner, _ in self._extra_hami_usage(nodes):
-            for resource, amount in reservation.amounts.items():
-                free[reservation.node][resource] -= amount
-            if owner:
-                held[owner].append(reservation)
-
-        mounts: dict[NamespacedName, Counter[str]] = defaultdict(Counter)
-        for consumer in self._consumers():
-            reservation = consumer.reservation
-            if consumer.owner:
-                held[consumer.owner].append(reservation)
-            if reservation.node in nodes:
-                for claim in reservation.volumes:
-                    mounts[claim][reservation.node] += 1
-
+        if self._changed_kinds & {"Node", "ResourceSlice"}:
+            self._usage.set_nodes(self._read_nodes())
+        if self._changed_kinds & {"PersistentVolume", "PersistentVolumeClaim"}:
+            self._volumes = self._read_volumes()
+        if "ResourceQuota" in self._changed_kinds:
+            self._quotas = self._quotas_by_namespace()
+        self._usage.refresh()
         return Inventory(
-            nodes=nodes,
-            free=free,
+            index=self._usage.index,
+            free=self._usage.free,
             table=self._table,
-            quotas=self._quotas_by_namespace(),
-            volumes=self._volumes(),
+            quotas=self._quotas,
+            volumes=self._volumes,
             knows_all_volumes=self._complete,
-            mounts=dict(mounts),
-            held=dict(held),
+            mounts=self._usage.mounts,
+            held=self._usage.held,
             admission=self.admission_rules(),
-            shared_with_dra=frozenset(shared_with_dra),
-            occupants=dict(self._occupants),
+            shared_with_dra=self._usage.shared_with_dra,
+            occupants=self._usage.occupants,
+            terminating=self._usage.terminating,
+            foreign_claims=self._usage.foreign_claims,
             priority_classes=self._priority_classes(),
         )
-
-    def _set_occupant(self, node: str, object_id: ObjectId, occupant: Occupant | None) -> None:
-        if not node:
-            return
-        on_node = dict(self._occupants.get(node, {}))
-        if occupant:
-            on_node[object_id] = occupant
-        else:
-            del on_node[object_id]
-        self._occupants[node] = on_node
 
     def _priority_classes(self) -> dict[str, priorities.PriorityClass]:
         return {name: found for (_, name, _), found in self._entries["PriorityClass"].items()}
@@ -250,58 +217,13 @@ class CapacityCache:
         self._parsed_nodes = parsed_nodes
         return {name: parsed.node for name, parsed in parsed_nodes.items()}
 
-    def _unreserved(self, node: Node) -> dict[str, int]:
-        used = self._used_by_node[node.name]
-        return {resource: amount - used.get(resource, 0) for resource, amount in node.allocatable.items()}
-
-    def _consumers(self) -> list[_Consumer]:
-        entries = (*self._entries["Pod"].values(), *self._entries["ResourceClaim"].values())
-        return [entry for entry in entries if isinstance(entry, _Consumer)]
-
-    def _unreserved_dra_allocations(self, nodes: dict[str, Node]) -> Iterator[tuple[str, devices.Offer]]:
-        """Yield the node and the offer of each allocated DRA device that no reservation counts."""
-        allocated: set[devices.DraDeviceId] = set()
-        for claim in self._entries["ResourceClaim"].values():
-            if isinstance(claim, _ForeignClaim):
-                allocated.update(claim.allocated)
-                continue
-            # The pool of one of Omnistage's claims is gone if its node has since gained a device plugin.
-            node = nodes.get(claim.reservation.node)
-            if node and node.allocatable.keys().isdisjoint(claim.reservation.amounts):
-                allocated.update(claim.allocated)
-        if not allocated:
-            return
-        for name, node in nodes.items():
-            offers_by_pool = {offer.pool: offer for offer in node.devices.counts}
-            for device_id, pool in node.devices.pool_by_device.items():
-                if device_id in allocated:
-                    yield name, offers_by_pool[pool]
-
-    def _extra_hami_usage(self, nodes: dict[str, Node]) -> Iterator[hami_usage.PodUsage]:
-        """Yield what pods use of HAMi's cards beyond their reservations."""
-        hami_offers = [
-            (name, offer)
-            for name, node in nodes.items()
-            for offer in node.devices.counts
-            if offer.card_memory
-        ]
-        if not hami_offers:
-            return
-        pods_by_node: dict[str, list[hami_usage.PodUsage]] = defaultdict(list)
-        for pod in self._entries["Pod"].values():
-            pods_by_node[pod.reservation.node].append(
-                hami_usage.PodUsage(pod.reservation, pod.owner, pod.grants)
-            )
-        for name, offer in hami_offers:
-            yield from hami_usage.extra_reservations(name, offer, pods_by_node[name])
-
     def _quotas_by_namespace(self) -> dict[str, list[quotas.Quota]]:
         by_namespace: dict[str, list[quotas.Quota]] = defaultdict(list)
         for (namespace, _, _), quota in self._sorted_entries("ResourceQuota"):
             by_namespace[namespace].append(quota)
         return dict(by_namespace)
 
-    def _volumes(self) -> dict[NamespacedName, VolumeClaim]:
+    def _read_volumes(self) -> dict[NamespacedName, VolumeClaim]:
         terms_by_volume = {name: terms for (_, name, _), terms in self._entries["PersistentVolume"].items()}
         return {
             (namespace, name): VolumeClaim(modes, terms_by_volume.get(volume, []))

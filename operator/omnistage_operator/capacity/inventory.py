@@ -9,6 +9,8 @@ from omnistage_api import Json
 from omnistage_operator import devices
 from omnistage_operator.capacity.admission import NamespaceRules
 from omnistage_operator.capacity.amounts import Amounts
+from omnistage_operator.capacity.free_capacity import FreeCapacity
+from omnistage_operator.capacity.node_index import NodeIndex
 from omnistage_operator.capacity.nodes import Node
 from omnistage_operator.capacity.occupants import ObjectId, Occupant
 from omnistage_operator.capacity.priorities import PriorityClass
@@ -33,10 +35,8 @@ class VolumeClaim(NamedTuple):
 class Inventory:
     """The cluster's nodes with their free resources, and the quotas and volumes that constrain a pod."""
 
-    nodes: Mapping[str, Node]
-    """By name, in the order of the names."""
-    free: Mapping[str, Amounts]
-    """By node name."""
+    index: NodeIndex
+    free: FreeCapacity
     table: devices.DeviceTable
     quotas: Mapping[str, Sequence[Quota]]
     """By namespace."""
@@ -53,18 +53,31 @@ class Inventory:
     """Each node and resource whose device plugin may hand out a card that a DRA claim already has."""
     occupants: Mapping[str, Mapping[ObjectId, Occupant]] = dataclasses.field(default_factory=dict)
     """By node, the pods and claims that exist. No method changes it."""
+    terminating: Mapping[ObjectId, Occupant] = dataclasses.field(default_factory=dict)
+    """The occupants that are terminating. No method changes it."""
+    foreign_claims: Mapping[str, Mapping[NamespacedName, Amounts]] = dataclasses.field(default_factory=dict)
+    """For each node that has any, what the ResourceClaims of other workloads take of its pools."""
     priority_classes: Mapping[str, PriorityClass] = dataclasses.field(default_factory=dict)
     """By name."""
 
+    @property
+    def nodes(self) -> Mapping[str, Node]:
+        """By name, in the order of the names."""
+        return self.index.nodes
+
+    def is_single_node_claim(self, claim: NamespacedName) -> bool:
+        """Return whether only one node at a time can mount the PersistentVolumeClaim."""
+        return claim in self.volumes and not self.volumes[claim].is_multi_node
+
     def total_free(self, resource: str) -> int:
         """Return how much of the resource is free on all nodes together. An overbooked node counts as 0."""
-        return sum(max(free.get(resource, 0), 0) for free in self.free.values())
+        return self.free.total(resource)
 
     def restricted_to(self, node_names: Iterable[str]) -> Self:
         """Return the inventory with only these nodes. Names that it does not have are ignored."""
-        names = sorted({name for name in node_names if name in self.nodes})
-        nodes = {name: self.nodes[name] for name in names}
-        return dataclasses.replace(self, nodes=nodes, free={name: self.free[name] for name in names})
+        index = NodeIndex({name: self.nodes[name] for name in node_names if name in self.nodes})
+        free = FreeCapacity.of(index.numbering, {name: self.free[name] for name in index.nodes})
+        return dataclasses.replace(self, index=index, free=free)
 
     def without_pipeline(self, pipeline: NamespacedName) -> Self:
         """Return the inventory in which the capacity that the pipeline holds is free."""
@@ -88,13 +101,24 @@ class Inventory:
         return self._subtract(reservations, sign=-1)
 
     def _subtract(self, reservations: Iterable[Reservation], sign: int) -> Self:
-        free = dict(self.free)
-        quotas = dict(self.quotas)
-        mounts = dict(self.mounts)
+        free: dict[str, Amounts] = {}
+        quotas: dict[str, Sequence[Quota]] = {}
+        mounts: dict[NamespacedName, Counter[str]] = {}
         for node, taken, claims, charge in reservations:
-            if node in free:
-                free[node] = {name: left - sign * taken.get(name, 0) for name, left in free[node].items()}
-                mounts |= {claim: mounts.get(claim, Counter()) + Counter({node: sign}) for claim in claims}
-            if charge and charge.namespace in quotas:
-                quotas[charge.namespace] = [quota.minus(charge, sign) for quota in quotas[charge.namespace]]
-        return dataclasses.replace(self, free=free, quotas=quotas, mounts=mounts)
+            if node in self.nodes:
+                before = free.get(node) or self.free[node]
+                free[node] = {name: left - sign * taken.get(name, 0) for name, left in before.items()}
+                for claim in set(claims):
+                    pods_by_node = mounts.get(claim, self.mounts.get(claim, Counter()))
+                    mounts[claim] = pods_by_node + Counter({node: sign})
+            if charge and charge.namespace in self.quotas:
+                of_namespace = quotas.get(charge.namespace, self.quotas[charge.namespace])
+                quotas[charge.namespace] = [quota.minus(charge, sign) for quota in of_namespace]
+        if not free and not quotas:
+            return self
+        return dataclasses.replace(
+            self,
+            free=self.free.updated(free),
+            quotas={**self.quotas, **quotas} if quotas else self.quotas,
+            mounts={**self.mounts, **mounts} if mounts else self.mounts,
+        )

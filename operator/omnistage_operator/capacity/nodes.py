@@ -11,6 +11,8 @@ from omnistage_operator.capacity.amounts import Amounts
 from omnistage_operator.capacity.constraints import Taint
 
 ZONE = "topology.kubernetes.io/zone"
+OPERATING_SYSTEM = "kubernetes.io/os"
+ARCHITECTURE = "kubernetes.io/arch"
 # Autoscalers mark a node that they are about to drain with one of these, and may not cordon it.
 _DRAIN_TAINTS = {"ToBeDeletedByClusterAutoscaler", "karpenter.sh/disrupted", "karpenter.sh/disruption"}
 # EKS marks a node that it is about to upgrade with this key and value.

@@ -1,13 +1,19 @@
-"""Candidates: the ways to run one unit on the cluster's nodes, with the capacity that each would reserve."""
+"""Candidates: the ways to run one unit on the cluster's nodes, with the capacity that each would reserve.
 
-import functools
+Candidates that differ only in their node form a group. Filters and scores work on groups, and split one only
+where its nodes differ in something that matters. So their cost depends on the variety of the nodes, and not
+on their number.
+"""
+
+import heapq
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from omnistage_operator import devices
 from omnistage_operator.capacity import amounts, quotas
 from omnistage_operator.capacity.inventory import Inventory
+from omnistage_operator.capacity.node_sets import NodeSet
 from omnistage_operator.capacity.usage import Reservation
 from omnistage_operator.desired.units import AcceleratorOption, PlacementUnit
 from omnistage_operator.devices import Offer
@@ -58,23 +64,78 @@ class Candidate(NamedTuple):
         return self.need._replace(node=self.node)
 
 
-def all_candidates(
+class CandidateGroup(NamedTuple):
+    """The candidates of one device option on a set of nodes with the same profile."""
+
+    unit: PlacementUnit
+    device_option: DeviceOption
+    nodes: NodeSet
+    need: Reservation
+    option_position: int
+    """The position of the option among those of the unit."""
+    offer_position: int
+    """The position of the offer among those of each node."""
+
+    @property
+    def option(self) -> AcceleratorOption:
+        return self.device_option.option
+
+    @property
+    def offer(self) -> Offer | None:
+        return self.device_option.offer
+
+    @property
+    def first(self) -> Candidate:
+        """The candidate on the first node, which stands for the others."""
+        return self.candidate_on(self.nodes.first)
+
+    def candidate_on(self, node: str) -> Candidate:
+        return Candidate(self.unit, self.device_option, node, self.need)
+
+    def on(self, nodes: NodeSet) -> "CandidateGroup":
+        """Return the group with only these of its nodes."""
+        return self._replace(nodes=nodes)
+
+
+def candidate_groups(
     unit: PlacementUnit, option: AcceleratorOption, inventory: Inventory
-) -> Iterator[Candidate]:
-    """Yield a candidate for each kind of device of the option's platform on each node, with no filtering.
+) -> Iterator[CandidateGroup]:
+    """Yield a group for each kind of device of the option's platform in each profile, with no filtering.
 
     An option that needs no device has one candidate on every node.
     """
-    need_of = functools.cache(_need)
+    needs: dict[DeviceOption, Reservation] = {}
     platform = option.entry.platform
-    for name, node in inventory.nodes.items():
+    option_position = unit.options.index(option)
+    for nodes in inventory.index.profiles:
+        node = inventory.nodes[nodes.first]
         offers: list[Offer | None] = [None]
         if option.group.devices:
             offers = [offer for offer in node.devices.counts if offer.platform == platform]
-        option_on_node = option.for_node(node)
-        for offer in offers:
-            device_option = DeviceOption(option_on_node, offer)
-            yield Candidate(unit, device_option, name, need_of(device_option))
+        for offer_position, offer in enumerate(offers):
+            device_option = DeviceOption(option.for_node(node), offer)
+            if device_option not in needs:
+                needs[device_option] = _need(device_option)
+            need = needs[device_option]
+            yield CandidateGroup(unit, device_option, nodes, need, option_position, offer_position)
+
+
+def all_candidates(
+    unit: PlacementUnit, option: AcceleratorOption, inventory: Inventory
+) -> Iterator[Candidate]:
+    """Yield every candidate of `candidate_groups`."""
+    return in_order(candidate_groups(unit, option, inventory))
+
+
+def in_order(groups: Iterable[CandidateGroup]) -> Iterator[Candidate]:
+    """Yield the candidates of one unit's groups by option, then by node name, and then by offer."""
+
+    def with_positions(group: CandidateGroup) -> Iterator[tuple[int, str, int, CandidateGroup]]:
+        for node in group.nodes:
+            yield group.option_position, node, group.offer_position, group
+
+    for _, node, _, group in heapq.merge(*map(with_positions, groups)):
+        yield group.candidate_on(node)
 
 
 def _need(device_option: DeviceOption) -> Reservation:

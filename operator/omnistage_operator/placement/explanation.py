@@ -1,18 +1,22 @@
 """Explains placement in sentences: why a pod went to its node, or why a gang does not fit."""
 
+import functools
+import itertools
 import math
+import operator
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import devices, issues
 from omnistage_operator.capacity import amounts
 from omnistage_operator.capacity.inventory import Inventory
+from omnistage_operator.capacity.node_sets import NodeSet
 from omnistage_operator.desired.units import AcceleratorOption, PlacementUnit
 from omnistage_operator.issues import Issue
 from omnistage_operator.placement import filters, gang
-from omnistage_operator.placement.candidates import Candidate, all_candidates
+from omnistage_operator.placement.candidates import Candidate, CandidateGroup
 from omnistage_operator.placement.filters import Rejections
 from omnistage_operator.podspec import estimates
 
@@ -20,12 +24,12 @@ _MAX_NODE_NAMES = 3
 _MAX_CAUSES = 6
 _TIMES = "\N{MULTIPLICATION SIGN}"
 
-# The groups of causes, in the order in which they are listed. The nodes that almost fit come first.
+# The categories of causes, in the order in which they are listed. The nodes that almost fit come first.
 _NO_CAPACITY, _WRONG_DEVICES, _WRONG_NODE = range(3)
 
 
 class _NodeCause(NamedTuple):
-    group: int
+    category: int
     clause: str
 
 
@@ -82,17 +86,18 @@ def _explain_unit(unit: PlacementUnit, inventory: Inventory, rejections: Rejecti
         platform = helm_value.rpartition(".")[2]
         sentences.append(f"{unit.title} has no image for {platform}; set the Helm value {helm_value}.")
 
-    notes = [f"{name} {note}." for name, node in inventory.nodes.items() for note in node.devices.notes]
-    sentences += notes[:_MAX_NODE_NAMES]
+    nodes = (inventory.nodes[name] for name in inventory.index.with_notes)
+    notes = (f"{node.name} {note}." for node in nodes for note in node.devices.notes)
+    sentences += itertools.islice(notes, _MAX_NODE_NAMES)
 
     rejection_messages = [message for (stage, _), message in rejections.items() if stage == unit.name]
     if rejection_messages:
         sentences.append(f"The last rejection was: {issues.quote(rejection_messages[-1])}")
 
-    feasible = filters.feasible_candidates(unit, inventory, rejections)
+    feasible = filters.feasible_groups(unit, inventory, rejections)
     if rejection_messages:
         reason = Reason.NODE_REFUSED
-    elif any(filters.quota_shortage(candidate.need, inventory) for candidate in feasible):
+    elif any(filters.quota_shortage(group.need, inventory) for group in feasible):
         reason = Reason.QUOTA_EXCEEDED
     elif any(option.rejection and option.rejection in causes[option] for option in explained):
         reason = Reason.CREATE_REFUSED
@@ -107,42 +112,52 @@ def _explain_option(
     unit: PlacementUnit, option: AcceleratorOption, inventory: Inventory, rejections: Rejections
 ) -> str:
     """Return why the nodes that have the option's platform cannot take it. Empty if no node has it."""
-    candidates = list(all_candidates(unit, option, inventory))
-    nodes_by_cause: dict[_NodeCause, list[str]] = defaultdict(list)
+    groups = list(filters.uniform_groups(unit, option, inventory, rejections))
+    ruled_out: list[tuple[_NodeCause, CandidateGroup]] = []
     admission_failures = []
-    for candidate in candidates:
-        if clause := filters.device_mismatch(candidate.device_option):
-            nodes_by_cause[_NodeCause(_WRONG_DEVICES, clause)].append(candidate.node)
-        elif clause := filters.node_mismatch(candidate, inventory, rejections):
-            nodes_by_cause[_NodeCause(_WRONG_NODE, clause)].append(candidate.node)
+    for group in sorted(groups, key=_position):
+        if clause := filters.device_mismatch(group.device_option):
+            ruled_out.append((_NodeCause(_WRONG_DEVICES, clause), group))
+        elif clause := filters.node_mismatch(group.first, inventory, rejections):
+            ruled_out.append((_NodeCause(_WRONG_NODE, clause), group))
         else:
-            if sentence := candidate.option.rejection or filters.quota_shortage(candidate.need, inventory):
+            if sentence := group.option.rejection or filters.quota_shortage(group.need, inventory):
                 admission_failures.append(sentence)
-            if clause := _capacity_shortage(candidate, inventory):
-                nodes_by_cause[_NodeCause(_NO_CAPACITY, clause)].append(candidate.node)
+            for part in _split_by_shortage(group, inventory):
+                if clause := _capacity_shortage(part.first, inventory):
+                    ruled_out.append((_NodeCause(_NO_CAPACITY, clause), part))
 
-    causes = sorted(nodes_by_cause, key=lambda cause: cause.group)
-    sentences = [*_too_many_devices(option, candidates, inventory), *dict.fromkeys(admission_failures)]
-    sentences += [_about_nodes(nodes_by_cause[cause], cause.clause) for cause in causes[:_MAX_CAUSES]]
+    nodes_by_cause: dict[_NodeCause, list[NodeSet]] = defaultdict(list)
+    for cause, group in sorted(ruled_out, key=lambda item: _position(item[1])):
+        nodes_by_cause[cause].append(group.nodes)
+    causes = sorted(nodes_by_cause, key=lambda cause: cause.category)
+    sentences = [*_too_many_devices(option, groups, inventory), *dict.fromkeys(admission_failures)]
+    for cause in causes[:_MAX_CAUSES]:
+        sentences.append(_about_nodes(nodes_by_cause[cause], cause.clause))
     if len(causes) > _MAX_CAUSES:
         sentences.append(f"Other nodes are ruled out for {len(causes) - _MAX_CAUSES} other reasons.")
-    sentences += _memory_advice(option, candidates)
+    sentences += _memory_advice(option, groups)
     sentences += _disk_advice(option, causes)
     return " ".join(sentences)
+
+
+def _position(group: CandidateGroup) -> tuple[str, int]:
+    """Return where the group's first candidate stands among those of its option."""
+    return group.nodes.first, group.offer_position
 
 
 def _image_mismatches(option: AcceleratorOption, inventory: Inventory) -> list[str]:
     """Return sentences on the nodes that have the option's platform, but cannot run its image."""
     if not option.group.devices:
         return []
-    nodes_by_clause: dict[str, list[str]] = defaultdict(list)
-    for name, node in inventory.nodes.items():
-        for offer in node.devices.counts:
+    nodes_by_clause: dict[str, list[NodeSet]] = defaultdict(list)
+    for nodes in inventory.index.profiles:
+        for offer in inventory.nodes[nodes.first].devices.counts:
             if offer.platform != option.entry.platform:
                 continue
             if clause := option.stage_image.mismatch(offer):
-                nodes_by_clause[clause].append(name)
-    sentences = [_about_nodes(names, clause) for clause, names in nodes_by_clause.items()]
+                nodes_by_clause[clause].append(nodes)
+    sentences = [_about_nodes(sets, clause) for clause, sets in nodes_by_clause.items()]
     return sentences[:_MAX_CAUSES]
 
 
@@ -167,6 +182,20 @@ def _requirements(option: AcceleratorOption) -> str:
     return " ".join(words)
 
 
+def _split_by_shortage(group: CandidateGroup, inventory: Inventory) -> Iterator[CandidateGroup]:
+    """Yield the parts of the group within which `_capacity_shortage` has one result."""
+    offer = group.offer
+    counted = (offer.pool, devices.idle_cards_key(offer.pool, offer.per_card)) if offer else ()
+    remaining = group.nodes
+    for resource, amount in group.need.amounts.items():
+        short = remaining - inventory.free.having({resource: amount})
+        remaining -= short
+        # The clause about a shortage of devices says how many are free.
+        parts = inventory.free.split_by_amount(short, [resource] if resource in counted else [])
+        yield from map(group.on, parts)
+    yield from filters.split_by_mounts(group.on(remaining), inventory)
+
+
 def _capacity_shortage(candidate: Candidate, inventory: Inventory) -> str | None:
     """Return what the candidate's node has too little of, as a clause that follows the node's name."""
     free = inventory.free[candidate.node]
@@ -189,23 +218,23 @@ def _capacity_shortage(candidate: Candidate, inventory: Inventory) -> str | None
 
 
 def _too_many_devices(
-    option: AcceleratorOption, candidates: Sequence[Candidate], inventory: Inventory
+    option: AcceleratorOption, groups: Sequence[CandidateGroup], inventory: Inventory
 ) -> Iterator[str]:
     """Yield a sentence if the option needs more devices than any node has, free or not."""
     largest = 0
-    for candidate in candidates:
-        if offer := candidate.offer:
-            units = inventory.nodes[candidate.node].devices.counts[offer]
+    for group in groups:
+        if offer := group.offer:
+            units = inventory.nodes[group.nodes.first].devices.counts[offer]
             units_per_device = offer.per_card if offer.card_memory else 1
             largest = max(largest, units // units_per_device)
     if 0 < largest < option.group.devices:
         yield f"That is more than any node has: the largest has {largest}, and a replica cannot span nodes."
 
 
-def _memory_advice(option: AcceleratorOption, candidates: Sequence[Candidate]) -> Iterator[str]:
+def _memory_advice(option: AcceleratorOption, groups: Sequence[CandidateGroup]) -> Iterator[str]:
     """Yield why the weights need so much memory, if every otherwise usable device is too small."""
     sizes = []
-    for device_option in dict.fromkeys(candidate.device_option for candidate in candidates):
+    for device_option in dict.fromkeys(group.device_option for group in groups):
         offer = device_option.allocation.offer
         if offer and not filters.accelerator_mismatch(option, offer):
             sizes.append(offer.memory or math.inf)
@@ -224,11 +253,11 @@ def _disk_advice(option: AcceleratorOption, causes: Sequence[_NodeCause]) -> Ite
         )
 
 
-def _about_nodes(nodes: Iterable[str], clause: str) -> str:
+def _about_nodes(sets: Sequence[NodeSet], clause: str) -> str:
     """Return a sentence such as "a is cordoned, like b, c and 2 more"."""
-    first, *others = dict.fromkeys(nodes)
+    nodes = functools.reduce(operator.or_, sets)
+    first, *others = itertools.islice(nodes, _MAX_NODE_NAMES)
     if not others:
         return f"{first} {clause}."
-    named = others[: _MAX_NODE_NAMES - 1]
-    more = f" and {len(others) - len(named)} more" if len(others) > len(named) else ""
-    return f"{first} {clause}, like {', '.join(named)}{more}."
+    more = f" and {len(nodes) - _MAX_NODE_NAMES} more" if len(nodes) > _MAX_NODE_NAMES else ""
+    return f"{first} {clause}, like {', '.join(others)}{more}."

@@ -2,24 +2,29 @@
 
 A filter returns None if the candidate passes. Otherwise it returns the cause as a clause that follows the
 node's name, such as "is cordoned". `feasible_candidates` applies the filters that no reservation can change,
-and `is_free` applies those that depend on the free capacity.
+and `is_free` applies those that depend on the free capacity. `feasible_groups` and `free_groups` do the same
+for many nodes at once.
+
+A filter runs on one node of each group. So whatever it reads of a node must be in the node's profile (see
+`NodeIndex`), or in `_sets_that_matter`.
 """
 
-import functools
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeAlias
 
 from omnistage_api import Json
 from omnistage_operator import devices
 from omnistage_operator.capacity import amounts, constraints
 from omnistage_operator.capacity.inventory import Inventory
-from omnistage_operator.capacity.nodes import Node
+from omnistage_operator.capacity.node_sets import NodeSet
+from omnistage_operator.capacity.nodes import ARCHITECTURE, OPERATING_SYSTEM, Node
 from omnistage_operator.capacity.usage import Reservation
 from omnistage_operator.desired.units import AcceleratorOption, PlacementUnit
 from omnistage_operator.devices import Offer
 from omnistage_operator.manifests import replicas
-from omnistage_operator.placement.candidates import Candidate, DeviceOption, all_candidates
+from omnistage_operator.placement import candidates
+from omnistage_operator.placement.candidates import Candidate, CandidateGroup, DeviceOption
 
 Rejections: TypeAlias = Mapping[tuple[str, str], str]
 """By stage and node, the message with which kube-scheduler or the kubelet rejected the stage's pod there."""
@@ -29,15 +34,48 @@ def feasible_candidates(
     unit: PlacementUnit, inventory: Inventory, rejections: Rejections
 ) -> Iterator[Candidate]:
     """Yield the candidates that could run the unit if their capacity were free."""
-    cached_device_mismatch = functools.cache(device_mismatch)
+    return candidates.in_order(feasible_groups(unit, inventory, rejections))
+
+
+def feasible_groups(
+    unit: PlacementUnit, inventory: Inventory, rejections: Rejections
+) -> Iterator[CandidateGroup]:
+    """Yield the groups of `feasible_candidates`, in the order of the unit's options."""
     for option in unit.options:
-        for candidate in all_candidates(unit, option, inventory):
+        for group in uniform_groups(unit, option, inventory, rejections):
             if not (
-                candidate.option.rejection
-                or cached_device_mismatch(candidate.device_option)
-                or node_mismatch(candidate, inventory, rejections)
+                group.option.rejection
+                or device_mismatch(group.device_option)
+                or node_mismatch(group.first, inventory, rejections)
             ):
-                yield candidate
+                yield group
+
+
+def uniform_groups(
+    unit: PlacementUnit, option: AcceleratorOption, inventory: Inventory, rejections: Rejections
+) -> Iterator[CandidateGroup]:
+    """Yield all the option's candidates, in groups within which `node_mismatch` has one result."""
+    for group in candidates.candidate_groups(unit, option, inventory):
+        yield from map(group.on, group.nodes.split(_sets_that_matter(group, inventory, rejections)))
+
+
+def free_groups(groups: Iterable[CandidateGroup], inventory: Inventory) -> Iterator[CandidateGroup]:
+    """Yield the parts of the groups whose candidates pass `is_free`."""
+    for group in groups:
+        nodes = group.nodes & inventory.free.having(group.need.amounts)
+        for part in split_by_mounts(group.on(nodes), inventory):
+            if is_free(part.first, inventory):
+                yield part
+
+
+def split_by_mounts(group: CandidateGroup, inventory: Inventory) -> Iterator[CandidateGroup]:
+    """Yield the parts of the group within which `volume_conflict` has one result."""
+    mounting = [
+        inventory.index.numbering.set_of(inventory.mounts.get(claim, ()))
+        for claim in group.need.volumes
+        if inventory.is_single_node_claim(claim)
+    ]
+    return map(group.on, group.nodes.split(mounting))
 
 
 def is_free(candidate: Candidate, inventory: Inventory) -> bool:
@@ -127,12 +165,30 @@ def quota_shortage(need: Reservation, inventory: Inventory) -> str | None:
     return None
 
 
+def _sets_that_matter(
+    group: CandidateGroup, inventory: Inventory, rejections: Rejections
+) -> Iterator[NodeSet]:
+    """Yield the sets of nodes that the group's selectors, volumes and rejections tell from the others."""
+    index = inventory.index
+    terms = []
+    for pod in group.option.pods:
+        terms += constraints.required_terms(pod["spec"])
+        for key, value in (pod["spec"].get("nodeSelector") or {}).items():
+            terms.append({"matchExpressions": [{"key": key, "operator": "In", "values": [value]}]})
+    for claim in group.need.volumes:
+        if claim in inventory.volumes:
+            terms += inventory.volumes[claim].node_terms
+    for term in terms:
+        yield from index.sets_named_by(term)
+    yield index.numbering.set_of(node for stage, node in rejections if stage == group.unit.name)
+
+
 def _system_mismatch(option: AcceleratorOption, node: Node, table: devices.DeviceTable) -> str | None:
     """Return why the image does not run on the node's operating system or CPU architecture."""
-    system = node.labels.get("kubernetes.io/os", "linux")
+    system = node.labels.get(OPERATING_SYSTEM, "linux")
     if system != "linux":
         return f"runs {system}"
-    architecture = node.labels.get("kubernetes.io/arch")
+    architecture = node.labels.get(ARCHITECTURE)
     # Nothing is known about an image that the manifest names.
     if not architecture or option.entry.image:
         return None

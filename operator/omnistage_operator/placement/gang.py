@@ -18,6 +18,7 @@ from omnistage_operator.placement.filters import Rejections
 from omnistage_operator.placement.scoring import Neighbour, Scorer
 from omnistage_operator.placement.search import PlacementSearch
 
+_BETTER_NODE_NEEDED = "a better node would leave no capacity for another stage"
 _NOT_COMPARED = "the search reached its step limit before it had compared all nodes"
 
 
@@ -114,13 +115,15 @@ def _best_choice(
     unit = fallback.candidate.unit
     new_neighbours = [Neighbour(candidate.unit.stage_ids, candidate.node) for candidate in placed]
     scorer = Scorer(unit, rest, [*neighbours, *new_neighbours], inventory, search)
-    ranked = scorer.rank(search.free_candidates(unit, inventory))
-    for index, (_, candidate) in enumerate(ranked):
+    ranked = scorer.rank(search.free_groups(unit, inventory))
+    for index, scored in enumerate(ranked):
+        candidate = scored.candidate
         solution: list[Candidate] | None
-        if candidate is fallback.candidate:
+        if candidate == fallback.candidate:
             solution = fallback.solution
         else:
             solution = search.solve(rest, inventory.minus([candidate.reservation]), [*placed, candidate])
         if solution is not None:
-            return _Choice(candidate, scorer.explain(ranked, index), solution)
+            why = _BETTER_NODE_NEEDED if index else scorer.explain(scored, ranked)
+            return _Choice(candidate, why, solution)
     raise AssertionError("The candidate of a known solution is always free.")

@@ -3,20 +3,30 @@
 A strategy is a list of criteria, the most important first. Each criterion gives a candidate a cost. A lower
 cost is better, and False is lower than True. Unlike in kube-scheduler, the costs are not summed: a later
 criterion only breaks ties. To add a criterion, write a method of `Scorer` and list it in `_STRATEGIES`.
+
+A criterion scores a whole group of candidates, and so splits it by cost. The ranking is lazy: the next
+criterion is applied only to the cheapest part, until a caller asks for more candidates than that has.
 """
 
+import functools
 import math
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple, TypeAlias
 
 from omnistage_operator import devices
-from omnistage_operator.capacity import amounts
 from omnistage_operator.capacity.inventory import Inventory
-from omnistage_operator.capacity.nodes import Node
+from omnistage_operator.capacity.node_sets import NodeSet
+from omnistage_operator.capacity.nodes import ZONE
 from omnistage_operator.desired.units import PlacementUnit
-from omnistage_operator.placement.candidates import Candidate
+from omnistage_operator.placement import candidates
+from omnistage_operator.placement.candidates import Candidate, CandidateGroup
 from omnistage_operator.placement.search import PlacementSearch
+
+_NodeCosts: TypeAlias = Iterable[tuple[float, NodeSet]]
+"""Costs that differ by node. A node has the cost of the first set that it is in, or else 0."""
+_Areas: TypeAlias = Mapping[str | None, NodeSet]
+"""The nodes of each zone, or of each NVLink domain. The key None has the nodes that are in none."""
 
 _FP8_COST = {True: 0, None: 1, False: 2}
 
@@ -38,24 +48,9 @@ class ScoredCandidate(NamedTuple):
 
 
 class _Criterion(NamedTuple):
-    cost: Callable[["Scorer", Candidate], float]
+    cost: Callable[["Scorer", CandidateGroup], float | _NodeCosts]
     why: str
     """The explanation for a candidate that wins by this criterion."""
-
-
-class _TopologyCounts:
-    """Counts of things, such as pods, by node, by NVLink domain and by zone."""
-
-    def __init__(self, node_names: Iterable[str], inventory: Inventory) -> None:
-        self.by_node = Counter(node_names)
-        self.by_domain: Counter[str | None] = Counter()
-        self.by_zone: Counter[str | None] = Counter()
-        for name, count in self.by_node.items():
-            node = inventory.nodes.get(name)
-            if node and node.devices.domain:
-                self.by_domain[node.devices.domain] += count
-            if node and node.zone:
-                self.by_zone[node.zone] += count
 
 
 class Scorer:
@@ -69,94 +64,100 @@ class Scorer:
         inventory: Inventory,
         search: PlacementSearch,
     ) -> None:
+        self._criteria = _STRATEGIES[unit.options[0].revision.pipeline.spec.placement.strategy]
         self._rest = rest
         self._inventory = inventory
         self._search = search
-        adjacent = [pod.node for pod in neighbours if pod.linked and unit.adjacent & {*pod.stage_ids}]
-        same_stage = [pod.node for pod in neighbours if unit.stage_ids[0] in pod.stage_ids]
-        self._adjacent_pods = _TopologyCounts(adjacent, inventory)
-        self._same_stage_pods = _TopologyCounts(same_stage, inventory)
+        self._numbering = inventory.index.numbering
+        self._adjacent_pods = Counter(
+            pod.node for pod in neighbours if pod.linked and unit.adjacent & {*pod.stage_ids}
+        )
+        self._same_stage_pods = Counter(pod.node for pod in neighbours if unit.stage_ids[0] in pod.stage_ids)
         self._pipeline_pods = Counter(pod.node for pod in neighbours)
-        self._nodes_for_next_unit = _TopologyCounts(self._best_nodes_for_next_unit(), inventory)
 
-    def rank(self, candidates: Sequence[Candidate]) -> list[ScoredCandidate]:
-        """Return the candidates with their costs, the best first. Equal ones keep their order."""
-        if not candidates:
-            return []
-        cost_functions = [criterion.cost for criterion in _criteria(candidates[0])]
-        scored = []
-        for candidate in candidates:
-            costs = tuple([cost(self, candidate) for cost in cost_functions])
-            scored.append(ScoredCandidate(costs, candidate))
-        return sorted(scored, key=lambda item: item.costs)
+    def rank(
+        self, groups: Sequence[CandidateGroup], costs: tuple[float, ...] = ()
+    ) -> Iterator[ScoredCandidate]:
+        """Yield the candidates with their costs, the best first. Equal ones are in the order of `in_order`.
 
-    def explain(self, ranked: Sequence[ScoredCandidate], index: int) -> str:
-        """Return why the candidate at `index` was chosen over the best candidate on any other node."""
-        if index > 0:
-            return "a better node would leave no capacity for another stage"
-        chosen = ranked[0]
-        runner_up = next((other for other in ranked if other.candidate.node != chosen.candidate.node), None)
+        `costs` are what all the groups cost under the first criteria.
+        """
+        if len(costs) == len(self._criteria):
+            for candidate in candidates.in_order(groups):
+                yield ScoredCandidate(costs, candidate)
+            return
+        criterion = self._criteria[len(costs)]
+        parts_by_cost: dict[float, list[CandidateGroup]] = defaultdict(list)
+        for group in groups:
+            for cost, part in _split_by_cost(group, criterion.cost(self, group)):
+                parts_by_cost[cost].append(part)
+        for cost in sorted(parts_by_cost):
+            yield from self.rank(parts_by_cost[cost], (*costs, cost))
+
+    def explain(self, best: ScoredCandidate, others: Iterable[ScoredCandidate]) -> str:
+        """Return why the best candidate beats the first of the `others` that is on another node."""
+        runner_up = next((other for other in others if other.candidate.node != best.candidate.node), None)
         if runner_up is None:
             return "no other node has capacity for it"
-        criteria = _criteria(chosen.candidate)
-        for criterion, cost, other_cost in zip(criteria, chosen.costs, runner_up.costs, strict=True):
+        for criterion, cost, other_cost in zip(self._criteria, best.costs, runner_up.costs, strict=True):
             if cost != other_cost:
                 return criterion.why
         return "it is the first of several equally good nodes"
 
     # Criteria about the devices.
 
-    def accelerator_order(self, candidate: Candidate) -> int:
+    def accelerator_order(self, group: CandidateGroup) -> int:
         """Prefer the accelerator entry that the manifest lists first."""
-        return candidate.option.rank
+        return group.option.rank
 
-    def product_order(self, candidate: Candidate) -> int:
+    def product_order(self, group: CandidateGroup) -> int:
         """Prefer the product that the accelerator entry lists first."""
-        option, offer = candidate.device_option
+        option, offer = group.device_option
         for index, name in enumerate(option.entry.products):
             if offer and devices.is_product(offer, name):
                 return index
         return 0
 
-    def is_shared_with_dra(self, candidate: Candidate) -> bool:
+    def is_shared_with_dra(self, group: CandidateGroup) -> _NodeCosts:
         """Avoid a device plugin that may hand out a card which a DRA claim has."""
-        offer = candidate.offer
-        return offer is not None and (candidate.node, offer.resource) in self._inventory.shared_with_dra
+        wanted = group.offer and group.offer.resource
+        names = (name for name, resource in self._inventory.shared_with_dra if resource == wanted)
+        return [(True, self._numbering.set_of(names))]
 
-    def lacks_bfloat16(self, candidate: Candidate) -> bool:
+    def lacks_bfloat16(self, group: CandidateGroup) -> bool:
         """Avoid devices that are known to lack bfloat16."""
-        offer = candidate.offer
+        offer = group.offer
         return offer is not None and offer.bfloat16 is False
 
-    def has_unknown_memory(self, candidate: Candidate) -> bool:
+    def has_unknown_memory(self, group: CandidateGroup) -> bool:
         """Avoid devices of unknown size, if the size of the weights is known."""
-        option, offer = candidate.device_option
+        option, offer = group.device_option
         return bool(offer and option.group.min_memory and offer.memory is None)
 
-    def fp8_support(self, candidate: Candidate) -> int:
+    def fp8_support(self, group: CandidateGroup) -> int:
         """For FP8 weights, prefer devices that have FP8, and then those that might."""
-        option, offer = candidate.device_option
+        option, offer = group.device_option
         return _FP8_COST[offer.fp8] if offer and option.group.fp8 else 0
 
-    def is_shared_card(self, candidate: Candidate) -> bool:
+    def is_shared_card(self, group: CandidateGroup) -> bool:
         """Avoid time-slices and other shares of a card."""
-        offer = candidate.offer
+        offer = group.offer
         return offer is not None and offer.shared
 
-    def smallest_devices(self, candidate: Candidate) -> float:
+    def smallest_devices(self, group: CandidateGroup) -> float:
         """Prefer the smallest rated size.
 
         The reported size is not used, because an older card may report a few megabytes less than a newer card
         of the same rated size.
         """
-        offer = candidate.offer
+        offer = group.offer
         if offer is None:
             return 0
         return devices.rated_gigabytes(offer) if offer.memory else math.inf
 
-    def newest_devices(self, candidate: Candidate) -> float:
+    def newest_devices(self, group: CandidateGroup) -> float:
         """Prefer the highest compute capability."""
-        offer = candidate.offer
+        offer = group.offer
         if offer is None or not offer.compute:
             return 0
         major, minor = offer.compute
@@ -164,81 +165,104 @@ class Scorer:
 
     # Criteria that pack a pipeline's pods together.
 
-    def adjacent_stages_on_node(self, candidate: Candidate) -> int:
+    def adjacent_stages_on_node(self, _: CandidateGroup) -> _NodeCosts:
         """Prefer a node with pods that the unit exchanges data with. More than two count as two."""
-        return -min(self._adjacent_pods.by_node[candidate.node], 2)
+        return [(-min(count, 2), nodes) for count, nodes in self._nodes_by_count(self._adjacent_pods)]
 
-    def next_units_on_node(self, candidate: Candidate) -> int:
+    def next_units_on_node(self, group: CandidateGroup) -> _NodeCosts:
         """Prefer a node that more of the next units could join, without giving up a better platform."""
-        free = self._inventory.free[candidate.node]
-        previous = candidate
-        for count, unit in enumerate(self._rest):
-            free = {name: left - previous.need.amounts.get(name, 0) for name, left in free.items()}
-            platforms = {candidate.option.entry.platform, unit.options[0].entry.platform}
-            for following in self._search.candidates_on(unit, candidate.node):
-                is_acceptable = following.option.entry.platform in platforms
-                if is_acceptable and not amounts.first_shortage(following.need.amounts, free):
-                    previous = following
-                    break
-            else:
-                return -count
-        return -len(self._rest)
 
-    def adjacent_stages_in_domain(self, candidate: Candidate) -> int:
+        def join(count: int, nodes: NodeSet, taken: Counter[str]) -> _NodeCosts:
+            """Yield the costs of nodes that `count` units have joined, and on which `taken` is reserved."""
+            for following in self._acceptable_groups(count, group):
+                if nodes & following.nodes:
+                    need = following.need.amounts
+                    total = {resource: taken[resource] + amount for resource, amount in need.items()}
+                    joined = nodes & following.nodes & self._inventory.free.having(total)
+                    if joined:
+                        yield from join(count + 1, joined, taken + Counter(need))
+                        nodes -= joined
+            yield -count, nodes
+
+        return join(0, group.nodes, Counter(group.need.amounts))
+
+    def adjacent_stages_in_domain(self, group: CandidateGroup) -> _NodeCosts:
         """Prefer an NVLink domain that has an adjacent stage, and then one that can take the next unit."""
-        domain = self._node(candidate).devices.domain
-        adjacent_pods = self._adjacent_pods.by_domain[domain]
-        return self._locality_cost(candidate, adjacent_pods, self._nodes_for_next_unit.by_domain[domain])
+        domains = {self._inventory.nodes[name].devices.domain for name in self._adjacent_nodes}
+        return self._locality_costs(group, self._inventory.index.by_domain, domains)
 
-    def adjacent_stages_in_zone(self, candidate: Candidate) -> int:
+    def adjacent_stages_in_zone(self, group: CandidateGroup) -> _NodeCosts:
         """Prefer a zone that has an adjacent stage, and then one that can take the next unit."""
-        zone = self._node(candidate).zone
-        adjacent_pods = self._adjacent_pods.by_zone[zone]
-        return self._locality_cost(candidate, adjacent_pods, self._nodes_for_next_unit.by_zone[zone])
+        zones = {self._inventory.nodes[name].zone for name in self._adjacent_nodes}
+        return self._locality_costs(group, self._inventory.index.by_label(ZONE), zones)
 
-    def fewest_free_devices(self, candidate: Candidate) -> int:
+    def fewest_free_devices(self, group: CandidateGroup) -> _NodeCosts:
         """Prefer the node with the fewest free devices of any kind, which is bin packing."""
-        free = self._inventory.free[candidate.node]
-        return sum(free[offer.pool] for offer in self._node(candidate).devices.counts)
+        free = self._inventory.free
+        pools = [offer.pool for offer in self._inventory.nodes[group.nodes.first].devices.counts]
+        for nodes in free.split_by_amount(group.nodes, pools):
+            yield sum(max(free[nodes.first][pool], 0) for pool in pools), nodes
 
     # Criteria that spread a pipeline's pods out.
 
-    def fewest_replicas_in_zone(self, candidate: Candidate) -> int:
-        return self._same_stage_pods.by_zone[self._node(candidate).zone]
+    def fewest_replicas_in_zone(self, _: CandidateGroup) -> _NodeCosts:
+        nodes = self._inventory.nodes
+        zones = Counter(nodes[name].zone for name in self._same_stage_pods.elements() if name in nodes)
+        by_zone = self._inventory.index.by_label(ZONE)
+        return [(count, by_zone[zone]) for zone, count in zones.items() if zone]
 
-    def fewest_replicas_on_node(self, candidate: Candidate) -> int:
-        return self._same_stage_pods.by_node[candidate.node]
+    def fewest_replicas_on_node(self, _: CandidateGroup) -> _NodeCosts:
+        return self._nodes_by_count(self._same_stage_pods)
 
-    def fewest_pipeline_pods(self, candidate: Candidate) -> int:
-        return self._pipeline_pods[candidate.node]
+    def fewest_pipeline_pods(self, _: CandidateGroup) -> _NodeCosts:
+        return self._nodes_by_count(self._pipeline_pods)
 
-    def least_allocated(self, candidate: Candidate) -> int:
+    def least_allocated(self, group: CandidateGroup) -> _NodeCosts:
         """Prefer the node with the most free devices.
 
         A pod that needs no device prefers the node with the fewest.
         """
-        free_devices = self.fewest_free_devices(candidate)
-        return -free_devices if candidate.offer else free_devices
+        sign = -1 if group.offer else 1
+        return [(sign * free_devices, nodes) for free_devices, nodes in self.fewest_free_devices(group)]
 
-    def _node(self, candidate: Candidate) -> Node:
-        return self._inventory.nodes[candidate.node]
+    def _nodes_by_count(self, pods_by_node: Counter[str]) -> _NodeCosts:
+        for count in set(pods_by_node.values()):
+            yield count, self._numbering.set_of(name for name in pods_by_node if pods_by_node[name] == count)
 
-    def _best_nodes_for_next_unit(self) -> set[str]:
-        """Return the nodes on which the next unit could get the first of its accelerators that is free."""
-        if not self._rest:
-            return set()
-        free = self._search.free_candidates(self._rest[0], self._inventory)
-        return {candidate.node for candidate in free if candidate.option.rank == free[0].option.rank}
+    def _acceptable_groups(self, position: int, beside: CandidateGroup) -> list[CandidateGroup]:
+        """Return the groups of a unit of the rest that have its first platform, or that of `beside`."""
+        if position == len(self._rest):
+            return []
+        unit = self._rest[position]
+        platforms = {beside.option.entry.platform, unit.options[0].entry.platform}
+        return [group for group in self._search.groups(unit) if group.option.entry.platform in platforms]
 
-    def _locality_cost(self, candidate: Candidate, adjacent_pods: int, nodes_for_next_unit: int) -> int:
-        """Return the cost of the candidate's domain or zone. The two counts are for that domain or zone."""
-        if adjacent_pods:
-            return -2
-        other_nodes = nodes_for_next_unit - self._nodes_for_next_unit.by_node[candidate.node]
+    @functools.cached_property
+    def _adjacent_nodes(self) -> list[str]:
+        return [name for name in self._adjacent_pods if name in self._inventory.nodes]
+
+    @functools.cached_property
+    def _best_nodes_for_next_unit(self) -> NodeSet:
+        """The nodes on which the next unit could get the first of its accelerators that is free."""
+        free = self._search.free_groups(self._rest[0], self._inventory)
+        return self._numbering.union(
+            group.nodes for group in free if group.option.rank == free[0].option.rank
+        )
+
+    def _locality_costs(self, group: CandidateGroup, areas: _Areas, adjacent: set[str | None]) -> _NodeCosts:
+        """Yield the costs of the domains or the zones. Those in `adjacent` have an adjacent stage."""
+        yield -2, self._numbering.union(areas[name] for name in adjacent if name)
+        if not self._rest or not any(areas):
+            return
         # The domain and the zone do not matter if the next unit fits on the same node.
-        if other_nodes > 0 and not self.next_units_on_node(candidate):
-            return -1
-        return 0
+        alone = self._numbering.union(nodes for cost, nodes in self.next_units_on_node(group) if cost == 0)
+        if not alone:
+            return
+        near_next_unit = []
+        for name, nodes in areas.items():
+            if name and (for_next_unit := nodes & self._best_nodes_for_next_unit):
+                near_next_unit.append(nodes if len(for_next_unit) > 1 else nodes - for_next_unit)
+        yield -1, alone & self._numbering.union(near_next_unit)
 
 
 _DEVICE_CRITERIA = [
@@ -276,5 +300,16 @@ _STRATEGIES: dict[str, list[_Criterion]] = {
 }
 
 
-def _criteria(candidate: Candidate) -> Sequence[_Criterion]:
-    return _STRATEGIES[candidate.option.revision.pipeline.spec.placement.strategy]
+def _split_by_cost(
+    group: CandidateGroup, costs: float | _NodeCosts
+) -> Iterator[tuple[float, CandidateGroup]]:
+    if isinstance(costs, int | float):
+        yield costs, group
+        return
+    remaining = group.nodes
+    for cost, nodes in costs:
+        if part := remaining & nodes:
+            yield cost, group.on(part)
+            remaining -= part
+    if remaining:
+        yield 0, group.on(remaining)

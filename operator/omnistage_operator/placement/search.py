@@ -11,6 +11,7 @@ which are for `scoring`, and so it can take three shortcuts:
 Bin packing is NP-hard all the same, so every search counts its steps against a `step_budget`.
 """
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
@@ -18,7 +19,7 @@ from omnistage_operator.capacity.inventory import Inventory
 from omnistage_operator.capacity.usage import NamespacedName, Reservation
 from omnistage_operator.desired.units import PlacementUnit
 from omnistage_operator.placement import bounds, filters, step_budget
-from omnistage_operator.placement.candidates import Candidate, DeviceOption
+from omnistage_operator.placement.candidates import Candidate, CandidateGroup, DeviceOption, in_order
 
 
 class PlacementSearch:
@@ -32,39 +33,34 @@ class PlacementSearch:
         self, units: Sequence[PlacementUnit], inventory: Inventory, rejections: filters.Rejections
     ) -> None:
         """A unit is listed once for each of its replicas."""
-        self._candidates: dict[PlacementUnit, list[Candidate]] = {}
-        self._by_unit_and_node: dict[tuple[PlacementUnit, str], list[Candidate]] = defaultdict(list)
+        self._groups: dict[PlacementUnit, list[CandidateGroup]] = {}
         for unit in dict.fromkeys(units):
-            step_budget.spend(len(inventory.nodes))
-            feasible = filters.feasible_candidates(unit, inventory, rejections)
-            free = [candidate for candidate in feasible if filters.is_free(candidate, inventory)]
-            self._candidates[unit] = free
-            for candidate in free:
-                self._by_unit_and_node[unit, candidate.node].append(candidate)
+            step_budget.spend(len(inventory.index.profiles))
+            feasible = list(filters.feasible_groups(unit, inventory, rejections))
+            free = _free_groups(feasible, inventory)
+            self._groups[unit] = sorted(free, key=lambda group: (group.option_position, group.offer_position))
+        self._by_unit_and_node: dict[tuple[PlacementUnit, str], list[Candidate]] = {}
 
-        placeable = [unit for unit, candidates in self._candidates.items() if candidates]
+        placeable = [unit for unit, groups in self._groups.items() if groups]
         self._single_node_claims = _single_node_claims(placeable, inventory)
-        if self._single_node_claims:
-            # Such a volume ties units to one node, so any node may be the only one that works.
-            self._shortlist = self._candidates
-        else:
-            self._shortlist = {
-                unit: list(_first_of_each_option(candidates, len(units)))
-                for unit, candidates in self._candidates.items()
-            }
+        # Such a volume ties units to one node, so any node may be the only one that works.
+        count = len(inventory.nodes) if self._single_node_claims else len(units)
+        self._shortlist = {
+            unit: _first_of_each_option(groups, count, inventory) for unit, groups in self._groups.items()
+        }
 
         self._failed_states: set[Hashable] = set()
         self._need_ids: dict[DeviceOption, int] = {}
         self._unit_ids: dict[PlacementUnit, int] = {}
         self._assign_equivalence_ids()
 
-    def free_candidates(self, unit: PlacementUnit, inventory: Inventory) -> list[Candidate]:
-        """Return all the candidates of the unit that are still free in this inventory."""
-        return _still_free(self._candidates[unit], inventory)
+    def groups(self, unit: PlacementUnit) -> Sequence[CandidateGroup]:
+        """Return the unit's candidates that were free before any unit was placed, by option and offer."""
+        return self._groups[unit]
 
-    def candidates_on(self, unit: PlacementUnit, node: str) -> Sequence[Candidate]:
-        """Return the unit's candidates on the node that were free before any unit was placed."""
-        return self._by_unit_and_node.get((unit, node), ())
+    def free_groups(self, unit: PlacementUnit, inventory: Inventory) -> list[CandidateGroup]:
+        """Return those of the unit's `groups` that are still free in this inventory."""
+        return _free_groups(self._groups[unit], inventory)
 
     def solve(
         self, units: Sequence[PlacementUnit], inventory: Inventory, placed: Sequence[Candidate] = ()
@@ -110,21 +106,28 @@ class PlacementSearch:
         """Give one id to device options with the same need, and one to units that are interchangeable."""
         distinct_needs: list[Reservation] = []
         ids_by_signature: dict[Hashable, int] = {}
-        for unit, candidates in self._candidates.items():
-            needs = {candidate.device_option: candidate.need for candidate in candidates}
-            for device_option, need in needs.items():
-                if need not in distinct_needs:
-                    distinct_needs.append(need)
-                self._need_ids[device_option] = distinct_needs.index(need)
-            signature = tuple(self._needs_on_nodes(candidates))
+        for unit, groups in self._groups.items():
+            node_bits_by_need: dict[int, int] = defaultdict(int)
+            for group in groups:
+                if group.need not in distinct_needs:
+                    distinct_needs.append(group.need)
+                need_id = distinct_needs.index(group.need)
+                self._need_ids[group.device_option] = need_id
+                node_bits_by_need[need_id] |= group.nodes.bits
+            signature = frozenset(node_bits_by_need.items())
             self._unit_ids[unit] = ids_by_signature.setdefault(signature, len(ids_by_signature))
 
-    def _needs_on_nodes(self, candidates: Sequence[Candidate]) -> list[tuple[int, str]]:
-        return [(self._need_ids[candidate.device_option], candidate.node) for candidate in candidates]
+    def _candidates_on(self, unit: PlacementUnit, node: str) -> Sequence[Candidate]:
+        """Return the unit's candidates on the node that were free before any unit was placed."""
+        if (unit, node) not in self._by_unit_and_node:
+            on_node = [group.candidate_on(node) for group in self._groups[unit] if node in group.nodes]
+            self._by_unit_and_node[unit, node] = on_node
+        return self._by_unit_and_node[unit, node]
 
     def _state_key(self, units: Sequence[PlacementUnit], placed: Sequence[Candidate]) -> Hashable:
         """Return a key that is equal for states with the same reservations and equivalent units to place."""
-        reserved = frozenset(Counter(self._needs_on_nodes(placed)).items())
+        needs_on_nodes = ((self._need_ids[candidate.device_option], candidate.node) for candidate in placed)
+        reserved = frozenset(Counter(needs_on_nodes).items())
         unplaced = tuple(sorted(self._unit_ids[unit] for unit in units))
         return reserved, unplaced
 
@@ -135,7 +138,7 @@ class PlacementSearch:
             mounted_on = inventory.mounts.get(claim)
             if mounted_on and all(claim in option.reservation.volumes for option in unit.options):
                 candidates = [
-                    candidate for node in mounted_on for candidate in self.candidates_on(unit, node)
+                    candidate for node in mounted_on for candidate in self._candidates_on(unit, node)
                 ]
         return _still_free(candidates, inventory)
 
@@ -156,7 +159,7 @@ class PlacementSearch:
         usable: Counter[str] = Counter()
         device_options = []
         for unit in units:
-            candidates = self.candidates_on(unit, node)
+            candidates = self._candidates_on(unit, node)
             device_options.append(tuple(candidate.device_option for candidate in candidates))
             for candidate in candidates:
                 usable.update(candidate.need.amounts)
@@ -171,9 +174,12 @@ class PlacementSearch:
 def _single_node_claims(units: Sequence[PlacementUnit], inventory: Inventory) -> set[NamespacedName]:
     """Return the units' PersistentVolumeClaims that only one node can mount at a time."""
     claims = {claim for unit in units for option in unit.options for claim in option.reservation.volumes}
-    return {
-        claim for claim in claims if claim in inventory.volumes and not inventory.volumes[claim].is_multi_node
-    }
+    return set(filter(inventory.is_single_node_claim, claims))
+
+
+def _free_groups(groups: Sequence[CandidateGroup], inventory: Inventory) -> list[CandidateGroup]:
+    step_budget.spend(len(groups))
+    return list(filters.free_groups(groups, inventory))
 
 
 def _still_free(candidates: Sequence[Candidate], inventory: Inventory) -> list[Candidate]:
@@ -181,10 +187,17 @@ def _still_free(candidates: Sequence[Candidate], inventory: Inventory) -> list[C
     return [candidate for candidate in candidates if filters.is_free(candidate, inventory)]
 
 
-def _first_of_each_option(candidates: Iterable[Candidate], count: int) -> Iterator[Candidate]:
-    """Yield the first `count` candidates of each device option."""
-    seen: Counter[DeviceOption] = Counter()
-    for candidate in candidates:
-        seen[candidate.device_option] += 1
-        if seen[candidate.device_option] <= count:
-            yield candidate
+def _first_of_each_option(
+    groups: Iterable[CandidateGroup], count: int, inventory: Inventory
+) -> list[Candidate]:
+    """Return the candidates on the first `count` nodes of each device option."""
+    by_option: dict[DeviceOption, list[CandidateGroup]] = defaultdict(list)
+    for group in groups:
+        by_option[group.device_option].append(group)
+    numbering = inventory.index.numbering
+    shortened = []
+    for of_option in by_option.values():
+        nodes = numbering.union(group.nodes for group in of_option)
+        first_nodes = numbering.set_of(itertools.islice(nodes, count))
+        shortened += [group.on(group.nodes & first_nodes) for group in of_option]
+    return list(in_order(shortened))

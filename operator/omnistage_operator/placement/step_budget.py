@@ -1,7 +1,8 @@
 """Step budgets limit the work of placement searches, and let another thread cancel them.
 
-A step is one check of one pod against one node. Steps are counted in place of time, so that `plan` and the
-operator give up at the same point. Budgets nest like timeouts: a step counts against every enclosing budget.
+A step is one check of one pod against one node, or against a group of nodes that are alike. Steps are counted
+in place of time, so that `plan` and the operator give up at the same point. Budgets nest like timeouts: a
+step counts against every enclosing budget.
 """
 
 import contextlib

@@ -7,7 +7,7 @@ pipeline could have run short of it. So the test looks only at the nodes that ha
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from omnistage_operator.capacity import amounts
 from omnistage_operator.capacity.amounts import Amounts
@@ -22,6 +22,8 @@ from omnistage_operator.rollout.planner import Planner
 
 # This bounds the work of the test. If more nodes have changed, the answer is "yes".
 _MAX_NODES = 64
+
+_Key = TypeVar("_Key")
 
 
 class CapacityIncrease(NamedTuple):
@@ -54,22 +56,18 @@ class CapacityIncrease(NamedTuple):
 
 def increase_between(before: Inventory, after: Inventory) -> CapacityIncrease:
     free_before: dict[str, Amounts] = {}
-    for name, node in after.nodes.items():
-        if before.nodes.get(name) != node:
+    for name in after.free.changed_since(before.free):
+        if before.nodes.get(name) != after.nodes[name]:
             free_before[name] = {}
         elif _has_grown(before.free[name], after.free[name]):
             free_before[name] = before.free[name]
     namespaces = frozenset(
         namespace
-        for namespace, quotas in before.quotas.items()
-        if _is_looser(quotas, after.quotas.get(namespace, ()))
+        for namespace in _changed_keys(before.quotas, after.quotas)
+        if _is_looser(before.quotas.get(namespace, ()), after.quotas.get(namespace, ()))
     )
-    claims = frozenset(
-        claim
-        for claim, volume in after.volumes.items()
-        if before.volumes.get(claim) != volume or before.mounts.get(claim) != after.mounts.get(claim)
-    )
-    return CapacityIncrease(free_before, namespaces, claims)
+    claims = _changed_keys(before.volumes, after.volumes) | _changed_keys(before.mounts, after.mounts)
+    return CapacityIncrease(free_before, namespaces, frozenset(filter(after.volumes.__contains__, claims)))
 
 
 def could_help(increase: CapacityIncrease, planner: Planner, inventory: Inventory) -> bool:
@@ -131,6 +129,14 @@ def _relieved_shortages(
         for resource, amount in demand.items()
         if before.get(resource, 0) < min(amount, after.get(resource, 0))
     }
+
+
+def _changed_keys(before: Mapping[_Key, object], after: Mapping[_Key, object]) -> set[_Key]:
+    """Return the keys that were added, removed or changed. Inventories share the objects that are not."""
+    if before is after:
+        return set()
+    replaced = (key for key, value in after.items() if before.get(key) is not value)
+    return {key for key in replaced if before.get(key) != after[key]} | (before.keys() - after.keys())
 
 
 def _has_grown(before: Amounts, after: Amounts) -> bool:

@@ -19,7 +19,8 @@ _WithAccelerators = TypeVar("_WithAccelerators", Placement, StageOptions)
 
 def platforms_in(inventory: Inventory) -> set[Platform]:
     """Return the platforms that some node has devices of."""
-    return {offer.platform for node in inventory.nodes.values() for offer in node.devices.counts}
+    nodes = (inventory.nodes[alike.first] for alike in inventory.index.profiles)
+    return {offer.platform for node in nodes for offer in node.devices.counts}
 
 
 def for_plan(plan: Plan) -> Iterator[str]:

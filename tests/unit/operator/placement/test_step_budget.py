@@ -123,7 +123,7 @@ def test_a_search_that_reaches_its_limit_does_not_claim_that_there_is_no_capacit
 
 def test_whichever_step_is_the_last_no_old_pod_goes_without_a_successor():
     outcomes = set()
-    for steps in range(0, 140, 4):
+    for steps in range(0, 210, 6):
         simulation = serving(2, rollout=REPLACE)
         simulation.edit(model="other")
         with step_budget.limited(steps):
