@@ -2,7 +2,7 @@
 
 It is a bit-sliced index: for each resource and each binary digit, it has the set of the nodes whose free
 amount has a 1 there. So a comparison of all nodes with an amount takes one set operation for each digit. In
-the index, an overbooked node has 0 free.
+the slices, an overbooked node has 0 free.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -19,16 +19,17 @@ _Slices: TypeAlias = Sequence[int]
 class FreeCapacity(Mapping[str, Amounts]):
     """An immutable mapping from a node's name to its free amounts."""
 
-    def __init__(self, by_node: NodeMap[Amounts], slices: Mapping[str, _Slices]) -> None:
+    def __init__(self, by_node: NodeMap[Amounts], slices: Mapping[str, _Slices], overbooked: NodeSet) -> None:
         self._by_node = by_node
         self._numbering = by_node.numbering
         self._slices = slices
+        self._overbooked = overbooked
         self._comparisons: dict[tuple[str, int], NodeSet] = {}
 
     @classmethod
     def of(cls, numbering: NodeNumbering, free: Mapping[str, Amounts]) -> "FreeCapacity":
         nothing: NodeMap[Amounts] = node_sets.node_map(numbering, ({} for _ in numbering.names))
-        return cls(nothing, {}).updated(free)
+        return cls(nothing, {}, numbering.set_of([])).updated(free)
 
     def __getitem__(self, name: str) -> Amounts:
         return self._by_node[name]
@@ -57,7 +58,11 @@ class FreeCapacity(Mapping[str, Amounts]):
                 slices += [0] * (flipped.bit_length() - len(slices))
                 for digit in node_sets.set_bits(flipped):
                     slices[digit] ^= node_bit
-        return FreeCapacity(self._by_node.updated(changes), {**self._slices, **changed})
+        overbooked = self._overbooked - self._numbering.set_of(changes)
+        overbooked |= self._numbering.set_of(
+            name for name, free in changes.items() if min(free.values(), default=0) < 0
+        )
+        return FreeCapacity(self._by_node.updated(changes), {**self._slices, **changed}, overbooked)
 
     def changed_since(self, earlier: "FreeCapacity") -> Iterator[str]:
         """Yield the nodes that may have changed, or whose amounts may have."""
@@ -76,9 +81,10 @@ class FreeCapacity(Mapping[str, Amounts]):
         return nodes
 
     def split_by_amount(self, nodes: NodeSet, resources: Sequence[str]) -> list[NodeSet]:
-        """Return the parts of `nodes` in which all nodes have the same amounts of these resources free."""
+        """Return parts of `nodes`, within each of which all nodes have the same amounts of these resources free."""
         slices = (bits for resource in resources for bits in self._slices.get(resource, ()))
-        return nodes.split(NodeSet(self._numbering, bits) for bits in slices if bits)
+        parts = (nodes - self._overbooked).split(NodeSet(self._numbering, bits) for bits in slices if bits)
+        return [*parts, *(self._numbering.set_of([name]) for name in nodes & self._overbooked)]
 
     def _at_least(self, resource: str, amount: int) -> NodeSet:
         slices = self._slices.get(resource, ())

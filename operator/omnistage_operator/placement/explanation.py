@@ -191,7 +191,7 @@ def _split_by_shortage(group: CandidateGroup, inventory: Inventory) -> Iterator[
         short = remaining - inventory.free.having({resource: amount})
         remaining -= short
         # The clause about a shortage of devices says how many are free.
-        parts = inventory.free.split_by_amount(short, [resource] if resource in counted else [])
+        parts = inventory.free.split_by_amount(short, [resource]) if resource in counted else short.split([])
         yield from map(group.on, parts)
     yield from filters.split_by_mounts(group.on(remaining), inventory)
 

@@ -201,7 +201,7 @@ class Scorer:
         free = self._inventory.free
         pools = [offer.pool for offer in self._inventory.nodes[group.nodes.first].devices.counts]
         for nodes in free.split_by_amount(group.nodes, pools):
-            yield sum(max(free[nodes.first][pool], 0) for pool in pools), nodes
+            yield sum(free[nodes.first][pool] for pool in pools), nodes
 
     # Criteria that spread a pipeline's pods out.
 
