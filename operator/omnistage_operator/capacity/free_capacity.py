@@ -81,7 +81,7 @@ class FreeCapacity(Mapping[str, Amounts]):
         return nodes
 
     def split_by_amount(self, nodes: NodeSet, resources: Sequence[str]) -> list[NodeSet]:
-        """Return parts of `nodes`, within each of which all nodes have the same amounts of these resources free."""
+        """Return parts of `nodes`, in each of which the free amounts of these resources are the same."""
         slices = (bits for resource in resources for bits in self._slices.get(resource, ()))
         parts = (nodes - self._overbooked).split(NodeSet(self._numbering, bits) for bits in slices if bits)
         return [*parts, *(self._numbering.set_of([name]) for name in nodes & self._overbooked)]
