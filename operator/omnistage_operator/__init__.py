@@ -9,6 +9,7 @@ Modules, from the top layer down:
 - `dry_run`: what the operator would do with a manifest, for `omnistage plan` and `omnistage render`.
 - `fleet`: the state of the devices and of the queue, for `omnistage fleet` and the metrics.
 - `status`: the conditions, warnings and other fields of a pipeline's status.
+- `scheduling`: what is reserved, moved or preempted for a pipeline that does not fit.
 - `rollout`: which replicas one reconcile creates and deletes, and when a change is rolled back.
 - `autoscaling`: the replica count that a stage's load calls for.
 - `placement`: chooses the nodes and devices for new replicas.

@@ -137,6 +137,10 @@ class ObservedReplica:
         """The name of its OmniStage."""
         self.replaces = annotation(first.body, names.REPLACES).split()
         """The uids of the replicas that were to be deleted to free capacity for it."""
+        self.predecessor = annotation(first.body, names.PREDECESSOR)
+        """If a move created it, the uid of the replica that was moved."""
+        self.moved_from = annotation(first.body, names.MOVED_FROM).split()
+        """The nodes that the move left."""
         self.creation_order = str(first.body["metadata"].get("creationTimestamp")), len(name), name
         """A sort key that puts the oldest replica first."""
         member_count = int(annotation(first.body, names.MEMBERS) or 1)

@@ -181,6 +181,9 @@ class QueueStatus(base.StatusModel):
     """What it waits for, in a sentence."""
     reservations: list[NodeReservation] = []
     """The capacity that is reserved for it. A new leader of the operator keeps these reservations."""
+    backfill_devices: int = 0
+    """How many more devices later pipelines may take from the reserved capacity, if they can be moved away
+    again."""
 
 
 class Preemption(base.StatusModel):

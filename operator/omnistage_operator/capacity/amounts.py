@@ -51,6 +51,11 @@ def first_shortage(wanted: Amounts, free: Amounts) -> str | None:
     return None
 
 
+def at_most(wanted: Amounts, free: Amounts) -> Amounts:
+    """Return as much of each wanted resource as is free."""
+    return {name: max(min(amount, free.get(name, 0)), 0) for name, amount in wanted.items()}
+
+
 def format_rounded(name: str, amount: int) -> str:
     """Return the amount of the resource `name` for a message. Bytes are given in Gi, to four digits."""
     in_bytes = name.endswith(("memory", "ephemeral-storage")) or "hugepages-" in name

@@ -74,7 +74,11 @@ class DesiredState(NamedTuple):
 
     def matches(self, replica: ObservedReplica) -> bool:
         """Return whether the replica is an up-to-date one of any role."""
-        return any(self.is_current(replica, role) for role in self.omni_stages)
+        return self.role_of(replica) is not None
+
+    def role_of(self, replica: ObservedReplica) -> Role | None:
+        """Return the role that the replica is an up-to-date one of, if there is one."""
+        return next((role for role in self.omni_stages if self.is_current(replica, role)), None)
 
     def stages_ready(self, observed: ObservedState) -> bool:
         """Return whether each stage of the revision has a ready replica, or does not need one.

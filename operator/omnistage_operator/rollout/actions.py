@@ -11,6 +11,7 @@ from typing import NamedTuple
 from omnistage_api import Json
 from omnistage_operator.capacity.usage import Reservation
 from omnistage_operator.desired.roles import Role
+from omnistage_operator.desired.units import PlacementUnit
 from omnistage_operator.issues import Issue
 from omnistage_operator.observed import ObservedReplica
 from omnistage_operator.placement.candidates import Candidate
@@ -69,6 +70,15 @@ class ReplicaBatch(NamedTuple):
         return [*(candidate.reservation for candidate in candidates), *self.gateway_quota]
 
 
+class UnplacedReplicas(NamedTuple):
+    """One replica of each of some roles, which did not fit."""
+
+    units: Sequence[PlacementUnit]
+    are_first: bool
+    """Whether the roles have no other replica."""
+    gateway_quota: Sequence[Reservation] = ()
+
+
 @dataclass
 class Actions:
     """The replicas to delete and to create in one reconcile, and why any others cannot be created."""
@@ -92,6 +102,10 @@ class Actions:
     unplaced: list[Callable[[], list[Issue]]] = field(default_factory=list)
     """A function for each placement that failed, which returns the cause. It is called only when needed,
     because finding the cause takes longer than planning."""
+    lacking: list[UnplacedReplicas] = field(default_factory=list)
+    """The replicas that more capacity would let this plan place."""
+    failed_moves: set[str] = field(default_factory=set)
+    """The uids of the replicas whose move cannot begin, or is abandoned."""
 
     @property
     def active_batches(self) -> list[ReplicaBatch]:
@@ -107,6 +121,11 @@ class Actions:
     def planned_replicas(self) -> list[ObservedReplica]:
         """`new_replicas`, as they will be observed once they have been created."""
         return [new_replica.replica for new_replica in self.new_replicas]
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        """The nodes and the devices of `new_replicas`."""
+        return [candidate for new_replica in self.new_replicas for candidate in new_replica.candidates]
 
     @property
     def starts_revision(self) -> bool:

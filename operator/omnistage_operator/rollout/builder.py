@@ -22,7 +22,7 @@ from omnistage_operator.placement import explanation, filters, gang, step_budget
 from omnistage_operator.placement.scoring import Neighbour
 from omnistage_operator.revisions import Revision
 from omnistage_operator.rollout import node_affinity, vendors
-from omnistage_operator.rollout.actions import REPLACED, Actions, NewReplica, ReplicaBatch
+from omnistage_operator.rollout.actions import REPLACED, Actions, NewReplica, ReplicaBatch, UnplacedReplicas
 from omnistage_operator.rollout.vendors import Vendors
 
 _SEARCH_LIMIT = Issue(
@@ -110,13 +110,16 @@ class ActionsBuilder:
         units: Sequence[PlacementUnit],
         beside: Collection[ObservedReplica],
         gateway_quota: Sequence[Reservation] = (),
+        nodes: Collection[str] | None = None,
     ) -> ReplicaBatch | None:
         """Return a batch with one replica of each role, or None if their `units` do not fit.
 
-        Of the existing replicas, only those in `beside` take capacity. The caller adds the batch to
-        `actions`.
+        Of the existing replicas, only those in `beside` take capacity. If `nodes` are given, no others are
+        used. The caller adds the batch to `actions`.
         """
         free = self._free_capacity(beside, gateway_quota)
+        if nodes is not None:
+            free = free.restricted_to(nodes)
         decisions = gang.place(units, free, self.rejections, self._neighbours(revision))
         if not decisions:
             return None
@@ -134,7 +137,11 @@ class ActionsBuilder:
         self.actions.unplaced.append(lambda: [_SEARCH_LIMIT])
 
     def record_no_capacity(
-        self, roles: Sequence[Role], gateway_quota: Sequence[Reservation] = (), keep_vendor: bool = False
+        self,
+        roles: Sequence[Role],
+        are_first: bool,
+        gateway_quota: Sequence[Reservation] = (),
+        keep_vendor: bool = False,
     ) -> None:
         """Record that one replica of each role does not fit, unless the search for it was inconclusive."""
         if not self._inconclusive_roles.isdisjoint(roles):
@@ -142,6 +149,7 @@ class ActionsBuilder:
         free = self._free_capacity(self.surviving_replicas(), gateway_quota)
         units = self.units(roles, keep_vendor)
         self.actions.unplaced.append(functools.partial(_explain, units, free, self.rejections))
+        self.actions.lacking.append(UnplacedReplicas(units, are_first, gateway_quota))
 
     def new_replica_name(self, revision: Revision, role: Role, options: Sequence[AcceleratorOption]) -> str:
         """Return a name that no existing or planned replica has."""

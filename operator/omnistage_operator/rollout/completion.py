@@ -7,7 +7,7 @@ from omnistage_api import Json
 from omnistage_api.v1alpha1.status import NodeRejection, RolloutAttempt
 from omnistage_operator import kube
 from omnistage_operator.issues import Issue
-from omnistage_operator.rollout import last_known_good, progress, provisioning, vendors
+from omnistage_operator.rollout import last_known_good, moves, progress, provisioning, vendors
 from omnistage_operator.rollout.planner import Plan
 
 
@@ -55,6 +55,8 @@ def has_running_timeout(plan: Plan) -> bool:
     """Return whether a child is in a state that ends after a timeout, which no watch will report."""
     observed = plan.observed
     if any(kube.is_terminating(deployment) for deployment in observed.of_kind("Deployment")):
+        return True
+    if moves.in_progress(observed.replicas):
         return True
     pods = (*observed.pods, *observed.gateway_pods)
     return any(pod.status.get("phase") == "Pending" or plan.node_health.is_down(pod) for pod in pods)

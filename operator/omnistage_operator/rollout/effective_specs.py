@@ -18,11 +18,12 @@ from typing import NamedTuple
 from omnistage_api import Json, catalogue, loader
 from omnistage_api.errors import ManifestError, Problem
 from omnistage_api.v1alpha1.pipeline import OmniPipeline, SecretKey
-from omnistage_api.v1alpha1.status import PipelineStatus, Reason, RolloutAttempt
+from omnistage_api.v1alpha1.status import PipelineStatus, Preemption, Reason, RolloutAttempt
 from omnistage_api.validation import ratcheting
 from omnistage_operator import kube, names
 from omnistage_operator.desired import states
 from omnistage_operator.desired.states import DesiredState
+from omnistage_operator.issues import Issue
 from omnistage_operator.observed import ObservedState
 from omnistage_operator.rollout import key_policy, vendors
 from omnistage_operator.rollout.key_policy import RequiredKeys
@@ -41,6 +42,8 @@ class EffectiveSpecs(NamedTuple):
     """Whether the desired states come from an edit or a restart that can still be rolled back."""
     attempt: RolloutAttempt = RolloutAttempt()
     suspended: bool = False
+    suspension: Issue | None = None
+    """Why it is suspended, if the cause is not `spec.suspend`."""
     allows_downtime: bool = False
     """Whether a stage's last ready replica may be deleted to free capacity."""
     problems: Sequence[Problem] = ()
@@ -50,6 +53,12 @@ class EffectiveSpecs(NamedTuple):
     """Values of the written spec that would be rejected in a new pipeline."""
     vendors: Vendors = {}
     """The platforms that the stages of the last known good spec run on."""
+    preemption: Preemption | None = None
+
+    @property
+    def is_preempted(self) -> bool:
+        """Whether the whole pipeline was preempted. It then starts again only if every stage fits."""
+        return self.preemption is not None and self.preemption.scope == "Pipeline"
 
     @property
     def keys_being_removed(self) -> SecretKey | None:

@@ -7,9 +7,10 @@ next step of a rollout. The controller carries it out, and plans again when the 
 2. For a layout, `RollingUpdate` moves toward the desired state. During a rollout, `LastKnownGoodRepair` also
    replaces missing replicas of the last known good spec.
 3. `provisioning` decides what happens to the replicas that did not fit.
+4. `moves` creates the successors of the replicas that the scheduler wants elsewhere.
 """
 
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Collection, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple
@@ -17,12 +18,14 @@ from typing import NamedTuple
 from omnistage_operator.capacity.inventory import Inventory
 from omnistage_operator.desired.states import DesiredState
 from omnistage_operator.health.node_health import NodeHealth
+from omnistage_operator.manifests import gateway
 from omnistage_operator.observed import ObservedReplica, ObservedState
 from omnistage_operator.placement import filters, step_budget
 from omnistage_operator.revisions import Revision
-from omnistage_operator.rollout import provisioning
+from omnistage_operator.rollout import moves, provisioning
 from omnistage_operator.rollout.actions import Actions
 from omnistage_operator.rollout.builder import ActionsBuilder
+from omnistage_operator.rollout.demands import Demand, Gang
 from omnistage_operator.rollout.effective_specs import EffectiveSpecs
 from omnistage_operator.rollout.repair import LastKnownGoodRepair
 from omnistage_operator.rollout.update import RollingUpdate
@@ -38,6 +41,8 @@ class Plan(NamedTuple):
     actions: Actions
     alternatives: Sequence[Actions] = ()
     """If no layout fits, the actions for `specs.desired_states[1:]`. They serve only to explain why."""
+    demand: Demand | None = None
+    """What the scheduler should find capacity for."""
 
     @property
     def specs(self) -> EffectiveSpecs:
@@ -76,6 +81,12 @@ class Planner:
     """The replicas that failed or that their node rejected, each with the reason for deleting it."""
     paused: Set[frozenset[str]] = frozenset()
     """The keys of the batches that the API server recently rejected."""
+    destinations: Mapping[str, Collection[str]] = field(default_factory=dict)
+    """By uid, the nodes to which the scheduler wants a replica moved."""
+    retaining: Set[str] = frozenset()
+    """The uids of the replicas that must not be moved yet, because a drain would lose their work."""
+    may_provision: bool = True
+    """False while the scheduler is freeing capacity for the pipeline, so that no node is added for it."""
 
     def plan(self, inventory: Inventory) -> Plan:
         """Return the plan that is found within the step limit. Raises SearchCancelledError if cancelled."""
@@ -100,19 +111,36 @@ class Planner:
     def _plan_repair_only(self, inventory: Inventory) -> Plan:
         """Return the plan for an invalid spec, which only repairs the last known good spec."""
         last_good = self.specs.buildable[0]
-        builder = self._new_builder(self._without_own_pods(inventory))
-        _run_phases([LastKnownGoodRepair(last_good, None, builder)])
-        return Plan(self, inventory, last_good, builder.actions)
+        builder = self._new_builder(last_good, self._without_own_pods(inventory))
+        _run_phases([LastKnownGoodRepair(last_good, None, builder, self.specs.is_preempted)])
+        demand = self._demand([builder], in_service=not self.specs.is_preempted)
+        return Plan(self, inventory, last_good, builder.actions, demand=demand)
 
     def _plan_update(self, inventory: Inventory) -> Plan:
         updates = self._try_layouts(self._without_own_pods(inventory))
         chosen, *others = updates
-        provisioning.handle_unplaced(chosen, self.observed, self.now)
+        provisioning.handle_unplaced(chosen, self.observed, self.now, self.may_provision)
+        if moves.are_allowed(self.specs, chosen.desired):
+            moves.start(chosen.builder, chosen.desired, self.destinations, self.retaining)
+        demand = self._demand([update.builder for update in updates], chosen.in_service)
         planner = self
         if others:
             reordered = self.specs._replace(desired_states=[update.desired for update in updates])
             planner = replace(self, specs=reordered)
-        return Plan(planner, inventory, chosen.desired, chosen.actions, [other.actions for other in others])
+        alternatives = [other.actions for other in others]
+        return Plan(planner, inventory, chosen.desired, chosen.actions, alternatives, demand)
+
+    def _demand(self, builders: Sequence[ActionsBuilder], in_service: bool) -> Demand | None:
+        """Return the demand of a plan. `builders` has one for each layout, with the chosen one first."""
+        actions = builders[0].actions
+        if not actions.lacking or (not in_service and gateway.pod_template(self._revision).rejections):
+            return None
+        return Demand(
+            gangs=[gang for builder in builders for gang in _gangs(builder)],
+            rejections=self.rejections,
+            restores_service=in_service and not actions.placed,
+            waits_for_new_nodes=actions.has_unpinned_pods,
+        )
 
     def _try_layouts(self, inventory: Inventory) -> list[RollingUpdate]:
         """Return the update for the first layout that fits. If none does, return them all, best first."""
@@ -127,11 +155,11 @@ class Planner:
         return sorted(unplaced, key=lambda update: update.actions.blocked is None)
 
     def _try_layout(self, desired: DesiredState, inventory: Inventory) -> RollingUpdate:
-        builder = self._new_builder(inventory)
+        builder = self._new_builder(desired, inventory)
         update = RollingUpdate(desired, self.specs, builder)
         last_good = self.specs.last_good
         if last_good and last_good is not desired:
-            _run_phases([update, LastKnownGoodRepair(last_good, desired, builder)])
+            _run_phases([update, LastKnownGoodRepair(last_good, desired, builder, self.specs.is_preempted)])
         else:
             _run_phases([update])
         return update
@@ -140,8 +168,8 @@ class Planner:
         revision = self._revision
         return inventory.without_pipeline((revision.pipeline.metadata.namespace, revision.name()))
 
-    def _new_builder(self, inventory: Inventory) -> ActionsBuilder:
-        return ActionsBuilder(
+    def _new_builder(self, desired: DesiredState, inventory: Inventory) -> ActionsBuilder:
+        builder = ActionsBuilder(
             observed=self.observed,
             inventory=inventory,
             node_health=self.node_health(inventory),
@@ -150,6 +178,20 @@ class Planner:
             paused=self.paused,
             vendors_in_use=self.specs.vendors,
         )
+        moves.finish(builder, desired, self.retaining)
+        return builder
+
+
+def _gangs(builder: ActionsBuilder) -> list[Gang]:
+    """Return the missing first replicas as one gang. If there are none, each further replica is a gang."""
+    actions = builder.actions
+    kept = [reservation for replica in builder.surviving_replicas() for reservation in replica.reservations]
+    kept += actions.reservations
+    first = [replicas for replicas in actions.lacking if replicas.are_first]
+    if not first:
+        return [Gang(replicas.units, kept) for replicas in actions.lacking]
+    units = [unit for replicas in first for unit in replicas.units]
+    return [Gang(units, [*kept, *first[0].gateway_quota])]
 
 
 def _run_phases(spec_planners: Sequence[RollingUpdate | LastKnownGoodRepair]) -> None:

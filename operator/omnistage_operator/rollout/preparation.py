@@ -12,7 +12,7 @@ from omnistage_operator.health import cell_failures, node_rejections
 from omnistage_operator.health.cell_failures import CellFailureReview
 from omnistage_operator.health.node_rejections import RejectionReview
 from omnistage_operator.observed import ObservedState
-from omnistage_operator.rollout import effective_specs, last_known_good
+from omnistage_operator.rollout import effective_specs, last_known_good, preemption
 from omnistage_operator.rollout.effective_specs import EffectiveSpecs
 from omnistage_operator.rollout.planner import Planner
 from omnistage_operator.settings import Settings
@@ -66,6 +66,7 @@ def prepare_planner(
     # An edit or a restart may have fixed what the nodes rejected.
     earlier_rejections = [] if effective_specs.has_changed_since(pipeline, status) else status.refusals
     rejections = node_rejections.review(observed.replicas, earlier_rejections, unschedulable_since, now)
+    specs = preemption.specs_under(status.preemption, specs, observed)
     planner = Planner(specs, settings, observed, now, rejections.by_stage_and_node, paused=paused_batches)
 
     generation = pipeline["metadata"]["generation"]
@@ -73,7 +74,7 @@ def prepare_planner(
     reviewer = cell_failures.CellFailureReviewer(specs.buildable, generation, observed, node_health)
     failures = reviewer.review(status.failures)
 
-    to_delete = dict(failures.to_delete)
+    to_delete = preemption.replicas_to_delete(status.preemption, observed) | dict(failures.to_delete)
     for replica, pod in rejections.rejected.items():
         to_delete[replica] = f"the node {pod.node} rejected it"
     return PreparedPlanner(dataclasses.replace(planner, to_delete=to_delete), rejections, failures)

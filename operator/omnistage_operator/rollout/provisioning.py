@@ -30,7 +30,7 @@ Meanwhile, other pipelines can use the capacity.
 """
 
 
-def handle_unplaced(update: RollingUpdate, observed: ObservedState, now: datetime) -> None:
+def handle_unplaced(update: RollingUpdate, observed: ObservedState, now: datetime, may_provision: bool) -> None:
     """Add to the update's actions the unpinned replicas to create, and the replicas to delete.
 
     A revision that is not in service and cannot get every stage keeps its other replicas only while it waits
@@ -43,7 +43,7 @@ def handle_unplaced(update: RollingUpdate, observed: ObservedState, now: datetim
     unpinned = [replica for replica in observed.replicas if replica.live and not replica.placed]
 
     kept: list[ObservedReplica] = []
-    if placement.when_full == "Provision" and BACKOFF_KEY not in update.builder.rejections:
+    if may_provision and placement.when_full == "Provision" and BACKOFF_KEY not in update.builder.rejections:
         timeout = placement.provision_timeout_seconds
         if _time_holding_nodes([*partial_gang, *unpinned], now) >= timedelta(seconds=timeout):
             actions.provisioning_timeout = f"Only some stages got a node within {timeout} s."
@@ -56,6 +56,9 @@ def handle_unplaced(update: RollingUpdate, observed: ObservedState, now: datetim
     if not actions.has_unpinned_pods:
         for replica in partial_gang:
             actions.delete[replica] = "there is not enough capacity for every stage of its pipeline"
+        if partial_gang:
+            # The next plan lacks the deleted replicas too.
+            actions.lacking.clear()
 
 
 def _time_holding_nodes(waiting: Sequence[ObservedReplica], now: datetime) -> timedelta:

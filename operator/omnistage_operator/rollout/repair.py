@@ -23,7 +23,10 @@ class LastKnownGoodRepair:
     `target` is the state that is being rolled out, or None if the written spec is invalid.
     """
 
-    def __init__(self, last_good: DesiredState, target: DesiredState | None, builder: ActionsBuilder) -> None:
+    def __init__(
+        self, last_good: DesiredState, target: DesiredState | None, builder: ActionsBuilder, is_preempted: bool
+    ) -> None:
+        self._is_preempted = is_preempted
         self._last_good = last_good
         self._target = target
         self._builder = builder
@@ -62,8 +65,11 @@ class LastKnownGoodRepair:
             return
         roles = self._last_good.roles
         has_new_revision = self._target is not None and not self._shares_revision
-        if has_new_revision and any(self._replicas_of(role).is_empty for role in roles):
-            # With a stage missing, the others would only hold devices that the rollout is about to need.
+        missing = [role for role in roles if self._replicas_of(role).is_empty]
+        if missing and (has_new_revision or self._is_preempted):
+            # With a stage missing, the others would only hold devices that the rollout or the queue needs.
+            if not self._target:
+                self._builder.record_no_capacity(missing, are_first=True)
             return
         for role in roles:
             self._scale_up(role)
@@ -73,7 +79,7 @@ class LastKnownGoodRepair:
         while replicas.count < replicas.wanted:
             if not self._place([role]):
                 if not self._target:
-                    self._builder.record_no_capacity([role])
+                    self._builder.record_no_capacity([role], are_first=not replicas.is_placed)
                 return
             replicas = self._replicas_of(role)
 

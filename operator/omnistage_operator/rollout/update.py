@@ -53,9 +53,9 @@ class RollingUpdate:
 
     @property
     def in_service(self) -> bool:
-        """Whether the desired revision has served, and has not been suspended since."""
+        """Whether the desired revision has served, and has not been suspended or preempted since."""
         observed = self._observed
-        if observed.served_revision != self._revision_id:
+        if observed.served_revision != self._revision_id or self._specs.is_preempted:
             return False
         if observed.has_active_gateway(self._revision_id):
             return True
@@ -82,7 +82,8 @@ class RollingUpdate:
             self.actions.batches.append(batch._replace(partial_gang=partial_gang))
         elif not self.in_service:
             self.actions.placed = False
-            self.builder.record_no_capacity(missing, gateway_quota, self._must_keep_vendor(missing))
+            keep_vendor = self._must_keep_vendor(missing)
+            self.builder.record_no_capacity(missing, are_first=True, gateway_quota=gateway_quota, keep_vendor=keep_vendor)
 
     def place_further_replicas(self) -> None:
         """Bring each role up to its replica count, as far as the replicas fit."""
@@ -128,7 +129,8 @@ class RollingUpdate:
         # Old replicas free their capacity later: when a new one is ready, or when the revision takes over.
         capacity_is_coming = self._other_revisions() or (replicas.is_starting and replicas.outdated)
         if not capacity_is_coming:
-            self.builder.record_no_capacity([role], keep_vendor=self._must_keep_vendor([role]))
+            keep_vendor = self._must_keep_vendor([role])
+            self.builder.record_no_capacity([role], are_first=not replicas.is_placed, keep_vendor=keep_vendor)
         if not replicas.is_placed:
             self.actions.placed = False
 

@@ -1,0 +1,46 @@
+"""Demands: the replicas that a plan could not place, in the form that the scheduler finds capacity for."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
+
+from omnistage_api import Json
+from omnistage_operator.capacity.usage import Reservation
+from omnistage_operator.desired.units import PlacementUnit
+from omnistage_operator.placement.filters import Rejections
+
+_DEFAULT_SCHEDULER = "default-scheduler"
+_NO_REJECTIONS: Mapping[tuple[str, str], str] = {}
+
+
+class Gang(NamedTuple):
+    """Units that are of use only if all of them are placed."""
+
+    units: Sequence[PlacementUnit]
+    beside: Sequence[Reservation] = ()
+    """The capacity and the quota that the pipeline keeps for its other pods."""
+
+    @property
+    def pod_specs(self) -> list[Json]:
+        return [pod["spec"] for unit in self.units for option in unit.options for pod in option.pods]
+
+    @property
+    def uses_default_scheduler(self) -> bool:
+        return all(spec.get("schedulerName", _DEFAULT_SCHEDULER) == _DEFAULT_SCHEDULER for spec in self.pod_specs)
+
+
+class Demand(NamedTuple):
+    """What a waiting pipeline needs next."""
+
+    gangs: Sequence[Gang]
+    """Any one of these would be progress. They differ in their layout, or are replicas of different roles."""
+    rejections: Rejections = _NO_REJECTIONS
+    restores_service: bool = False
+    """Whether the pipeline is in service, and one of its stages has no replica."""
+    waits_for_new_nodes: bool = False
+    """Whether it has unpinned pods, for which a cluster autoscaler may add nodes."""
+
+    @property
+    def signature(self) -> Hashable:
+        """A value that changes when the demand is for other pods."""
+        options = (option for gang in self.gangs for unit in gang.units for option in unit.options)
+        return tuple((option.revision.id, option.sizing) for option in options)
