@@ -14,6 +14,7 @@ Modules, from the top layer down:
 - `pipeline_controller`: turns events into keys in the work queue, and runs a worker for each key.
 - `workqueue`: the keys of the pipelines to reconcile.
 - `reconciler`: one reconcile of one pipeline: observe, plan, apply, and write the status.
+- `displacements`: a reconcile's part in moves and preemptions.
 - `key_enforcement`: replaces the gateways that lack the required API keys.
 - `gateway_polling`: polls the gateways for the stages that they cannot reach.
 - `retained_work`: asks replicas whether they hold work that a drain could lose.

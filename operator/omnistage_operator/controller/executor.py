@@ -117,7 +117,10 @@ class PlanExecutor:
     async def _delete_garbage(self) -> None:
         api = self._children.api
         events = self._children.events
-        reason = "the pipeline is suspended" if self._plan.specs.suspended else "its revision is retired"
+        specs = self._plan.specs
+        reason = "its revision is retired"
+        if specs.suspended:
+            reason = "the pipeline was preempted" if specs.suspension else "the pipeline is suspended"
         for body in garbage.unused_children(self._plan, self._supporting_objects):
             await api.delete(body)
             if body["kind"] == "Pod":

@@ -18,6 +18,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from omnistage_api import Json
+from omnistage_api.v1alpha1.status import PipelineStatus
 from omnistage_operator import kube
 from omnistage_operator.capacity import cache, usage
 from omnistage_operator.capacity.usage import NamespacedName
@@ -26,11 +27,13 @@ from omnistage_operator.controller.api_client import ApiClient, ApiError
 from omnistage_operator.controller.capacity_informer import CapacityInformer
 from omnistage_operator.controller.pipeline_informer import PipelineInformer, pipeline_key
 from omnistage_operator.controller.reconciler import PipelineReconciler, ReconcileMemory, ReconcileResult
-from omnistage_operator.controller.scheduler import Rank, Scheduler
+from omnistage_operator.controller.scheduler import Scheduler
 from omnistage_operator.controller.snapshots import ReconcileSnapshot, SnapshotCheck, StaleSnapshotError
 from omnistage_operator.controller.workqueue import WorkQueue
 from omnistage_operator.placement import step_budget
+from omnistage_operator.scheduling.nominations import Nomination, Rank
 from omnistage_operator.settings import Settings
+from omnistage_operator.status import scheduling
 
 logger = logging.getLogger(__name__)
 
@@ -74,7 +77,7 @@ class PipelineController:
         self.informer = PipelineInformer(settings)
         self._capacity = CapacityInformer(settings.table)
         self._queue = WorkQueue()
-        self._scheduler = Scheduler(self._capacity, self._rank, self._queue.add)
+        self._scheduler = Scheduler(self._capacity, self._rank, self._enqueue, settings.defragmentation)
         self._pipelines: dict[NamespacedName, _PipelineState] = {}
         self._left_alone: set[NamespacedName] = set()
         self._arrivals = itertools.count()
@@ -121,7 +124,7 @@ class PipelineController:
         if not self._has_loaded:
             self._has_loaded = True
             # The scheduler's queue starts empty, and each pipeline joins it in its first reconcile.
-            self._scheduler.expect(self._pipelines)
+            self._scheduler.take_over({key: self._recorded_nomination(key) for key in self._pipelines})
             for key in sorted(self._pipelines, key=self._rank):
                 self._queue.add(key)
 
@@ -139,6 +142,10 @@ class PipelineController:
         await gateway_polling.run(
             lambda: {key: state.memory.gateways for key, state in self._pipelines.items()}, self._enqueue
         )
+
+    def _recorded_nomination(self, key: NamespacedName) -> Nomination | None:
+        status = PipelineStatus.model_validate((self.informer.pipeline(key) or {}).get("status", {}))
+        return scheduling.recorded_nomination(status.queue, self._rank(key))
 
     def _see_pipeline_object(self, body: Json, gone: bool) -> None:
         delay: float = _SETTLE_SECONDS
@@ -241,6 +248,10 @@ class PipelineController:
             logger.warning("%s/%s: will try again: %r", key[0], state.name, error, exc_info=not outcome)
             self._queue.add(key, min(2**state.consecutive_failures, _RESYNC_SECONDS))
             state.consecutive_failures += 1
+            if not is_early_retry:
+                # It must keep neither its victims' capacity, nor its own from a pipeline that preempts it.
+                self._scheduler.withdraw_nomination(key)
+                self._scheduler.forget_running(key)
         else:
             metrics.RECONCILES.labels("done").inc()
             state.consecutive_failures = 0
@@ -281,6 +292,7 @@ class PipelineController:
     async def _clean_up(self, key: NamespacedName) -> None:
         """Forget a deleted pipeline, and delete the children that the garbage collector does not."""
         self._scheduler.remove(key)
+        self._scheduler.forget_running(key)
         await disruption_budgets.delete_orphans(self._api, key[0], self._pipelines.keys() - {key})
         # If the key is in the queue again, another pipeline of that name may have been created meanwhile.
         if key not in self._queue:

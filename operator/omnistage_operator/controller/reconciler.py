@@ -16,6 +16,7 @@ from omnistage_operator.controller import key_enforcement, pipeline_informer, se
 from omnistage_operator.controller.api_client import ApiClient
 from omnistage_operator.controller.capacity_informer import CapacityInformer
 from omnistage_operator.controller.children import ChildClient
+from omnistage_operator.controller.displacements import DisplacementSteps, UnmovableUntil
 from omnistage_operator.controller.executor import PlanExecutor
 from omnistage_operator.controller.gateway_polling import GatewayReports
 from omnistage_operator.controller.replica_executor import ReplicaExecutor
@@ -29,8 +30,9 @@ from omnistage_operator.rollout.drains import DrainPlan
 from omnistage_operator.rollout.effective_specs import EffectiveSpecs
 from omnistage_operator.rollout.planner import Plan
 from omnistage_operator.rollout.preparation import PreparedPlanner, SpecSelection
+from omnistage_operator.scheduling.decisions import Decision
 from omnistage_operator.settings import Settings
-from omnistage_operator.status import messages, pending_keys, reports
+from omnistage_operator.status import messages, pending_keys, reports, scheduling
 from omnistage_operator.status.conditions import ReconcileOutcome
 from omnistage_operator.status.reports import StatusReport
 
@@ -42,6 +44,7 @@ class ReconcileMemory:
     unschedulable_since: dict[str, datetime] = field(default_factory=dict)
     """By pod uid."""
     creation_backoffs: CreationBackoffs = field(default_factory=dict)
+    unmovable_until: UnmovableUntil = field(default_factory=dict)
     gateways: GatewayReports = field(default_factory=GatewayReports)
 
 
@@ -80,19 +83,24 @@ class PipelineReconciler:
         self._settings = settings.for_namespace(capacity.cache.admission_rules().get(self._key[0]))
         self._old_status = PipelineStatus.model_validate(snapshot.pipeline.get("status", {}))
         self._children = ChildClient(api, snapshot.pipeline, now)
+        self._displacements = DisplacementSteps(scheduler, self._key, self._old_status, now)
 
     async def run(self) -> ReconcileResult:
         selection = await self._observe()
         specs = selection.specs
         observed = self._children.observed
+        decision = None
         if specs.buildable:
-            report, needs_polling = await self._converge(selection)
+            report, needs_polling, decision = await self._converge(selection)
         else:
             report = await self._handle_invalid_spec(specs)
             needs_polling = False
         report = report._replace(states=pending_keys.with_keys_pending(report.states, specs, observed))
         status = reports.updated_status(self._old_status, report, self._pipeline, self._now)
         await status_writer.write(self._children, self._pipeline, self._old_status, status)
+        if decision:
+            memory = self._memory
+            memory.unmovable_until = self._displacements.report(decision, status, memory.unmovable_until)
         return ReconcileResult(needs_polling, {pod.node for pod in (*observed.pods, *observed.gateway_pods)})
 
     async def _observe(self) -> SpecSelection:
@@ -111,13 +119,14 @@ class PipelineReconciler:
 
     async def _handle_invalid_spec(self, specs: EffectiveSpecs) -> StatusReport:
         self._scheduler.remove(self._key)
+        self._scheduler.forget_running(self._key)
         # No replacement pod can be built, so the budgets would block a drain for ever.
         for budget in self._children.observed.of_kind("PodDisruptionBudget"):
             await self._children.api.delete(budget)
         return reports.for_invalid_spec(specs, self._children.observed)
 
-    async def _converge(self, selection: SpecSelection) -> tuple[StatusReport, bool]:
-        """Plan, and carry out the plan. Return what to report, and whether the pipeline needs polling."""
+    async def _converge(self, selection: SpecSelection) -> tuple[StatusReport, bool, Decision[Plan]]:
+        """Plan, and carry out the plan. Return what to report, whether to poll, and the scheduler's decision."""
         memory = self._memory
         prepared = preparation.prepare_planner(
             self._pipeline,
@@ -130,12 +139,16 @@ class PipelineReconciler:
             paused_batches=creation_backoff.paused_batches(memory.creation_backoffs, self._now),
             now=self._now,
         )
-        plan = await self._scheduler.plan(self._key, prepared.planner, self._is_outdated)
-        plan = progress.with_keys_released(plan)
+        planner = await self._displacements.with_moves(prepared.planner)
+        decision = await self._scheduler.plan(self._key, planner, self._is_outdated)
+        replicas = ReplicaExecutor(self._children, self._scheduler, self._key, memory.creation_backoffs, self._now)
+        decision = await self._rehearse(decision, replicas)
+        plan = progress.with_keys_released(decision.attempt.result)
         drain_plan = DrainPlan(plan)
 
         await self._post_node_rejections(prepared)
-        outcome, attempt = await self._execute(plan, drain_plan, prepared.cell_failures.issues)
+        outcome, attempt = await self._execute(plan, drain_plan, replicas, prepared.cell_failures.issues)
+        outcome = outcome._replace(obstacles=[*scheduling.nomination_issues(decision.nomination), *outcome.obstacles])
         memory.unschedulable_since = prepared.node_rejections.unschedulable_since
 
         avoided_nodes = completion.nodes_to_avoid(plan, prepared.node_rejections.rejections, attempt)
@@ -144,6 +157,8 @@ class PipelineReconciler:
             "refusals": avoided_nodes,
             "failures": prepared.cell_failures.failures,
             "rollout": attempt,
+            "queue": self._displacements.queue_status(decision.nomination),
+            "preemption": self._displacements.preemption_status(plan),
             "warnings": [*selection.warnings, *fields["warnings"]],
         }
         timers = (
@@ -154,7 +169,14 @@ class PipelineReconciler:
             memory.creation_backoffs,
             attempt and attempt.since,
         )
-        return StatusReport(states, fields), any(timers)
+        return StatusReport(states, fields), any(timers), decision
+
+    async def _rehearse(self, decision: Decision[Plan], replicas: ReplicaExecutor) -> Decision[Plan]:
+        """Return the decision, without its nomination if the API server would reject the pods that it is for."""
+        if decision.trial is None or await replicas.rehearse(decision.trial.result.actions):
+            return decision
+        self._scheduler.withdraw_nomination(self._key)
+        return decision._replace(nomination=None)
 
     async def _post_node_rejections(self, prepared: PreparedPlanner) -> None:
         for pod in prepared.node_rejections.rejected.values():
@@ -163,11 +185,9 @@ class PipelineReconciler:
             await self._children.events.warning(Reason.NODE_REFUSED, message)
 
     async def _execute(
-        self, plan: Plan, drain_plan: DrainPlan, cell_issues: list[Issue]
+        self, plan: Plan, drain_plan: DrainPlan, replicas: ReplicaExecutor, cell_issues: list[Issue]
     ) -> tuple[ReconcileOutcome, RolloutAttempt | None]:
         """Make the plan's writes. Return their outcome, and the state of the rollout after them."""
-        backoffs = self._memory.creation_backoffs
-        replicas = ReplicaExecutor(self._children, self._scheduler, self._key, backoffs, self._now)
         executor = PlanExecutor(self._children, plan, drain_plan, replicas)
         result = await executor.run()
         self._memory.creation_backoffs = replicas.backoffs

@@ -55,6 +55,19 @@ class ReplicaExecutor:
                 created_required = False
         return created_required
 
+    async def rehearse(self, trial: Actions) -> bool:
+        """Return whether the API server would accept the replicas for which capacity is to be freed."""
+        for batch in trial.batches:
+            earlier = self._earlier_backoffs.get(batch.key)
+            if earlier and batch.paused:
+                self.backoffs[batch.key] = earlier
+                return False
+            objects = [body for new_replica in batch.new_replicas for body in new_replica.objects]
+            if rejection := await self._dry_run(objects):
+                self.backoffs[batch.key] = creation_backoff.after_rejection(rejection, earlier, self._now)
+                return False
+        return True
+
     async def post_events(self) -> None:
         """Post the events about pods. They are kept until the more urgent writes have been made."""
         for reason, message in self._events:
@@ -67,7 +80,8 @@ class ReplicaExecutor:
         if batch.key in self.backoffs:
             return False
         if batch.deferred:
-            rejection = await self._dry_run(batch, omni_stages)
+            objects = [body for new in batch.new_replicas for body in _objects(new, batch, omni_stages)]
+            rejection = await self._dry_run(objects)
         else:
             rejection = await self._create(batch, omni_stages)
         if rejection:
@@ -98,15 +112,14 @@ class ReplicaExecutor:
                 self._events.append((Reason.POD_CREATED, f"Created the pod {pod.name}. {pod.why}"))
         return None
 
-    async def _dry_run(self, batch: ReplicaBatch, omni_stages: Mapping[str, Json]) -> Issue | None:
+    async def _dry_run(self, objects: list[Json]) -> Issue | None:
         """Return any rejection other than the quota's, before old pods are deleted to free the quota."""
-        for new_replica in batch.new_replicas:
-            for body in _objects(new_replica, batch, omni_stages):
-                try:
-                    await self._children.create(body, dry_run=True)
-                except ChildRejectedError as error:
-                    if "exceeded quota" not in error.issue.message:
-                        return error.issue
+        for body in objects:
+            try:
+                await self._children.create(body, dry_run=True)
+            except ChildRejectedError as error:
+                if "exceeded quota" not in error.issue.message:
+                    return error.issue
         return None
 
     async def _delete(self, replica: ObservedReplica, reason: str) -> None:

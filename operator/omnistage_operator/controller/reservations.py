@@ -2,7 +2,7 @@
 
 The `Reservation` type also describes what a running pod uses. An entry here ends when its pod is created,
 because the capacity cache counts the pod from then on. A new leader starts with none, and makes them again
-from what it observes.
+from what it observes. What is reserved for a pipeline before it is free is a nomination, and is not kept here.
 """
 
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ class _PipelineReservations:
     """For the pods of its latest plan that do not exist yet."""
     deferred: list[Reservation] = field(default_factory=list)
     """What remains of `planned` after the reconcile: the places of pods that wait for old pods to go."""
-    nominated: list[Reservation] = field(default_factory=list)
+    offered: list[Reservation] = field(default_factory=list)
     """Found for it while it waited, and kept until its next reconcile asks for a plan."""
     vacated: list[Reservation] = field(default_factory=list)
     """The places of its pods that have gone, kept until it has had the chance to replace them."""
@@ -38,7 +38,11 @@ class Reservations:
 
     def of_pipeline(self, key: NamespacedName) -> list[Reservation]:
         own = self._by_pipeline.get(key) or _PipelineReservations()
-        return [*own.planned, *own.nominated, *own.vacated, *self._newly_vacated.get(key, ())]
+        return [*own.planned, *own.offered, *own.vacated, *self._newly_vacated.get(key, ())]
+
+    def vacated_nodes(self) -> frozenset[str]:
+        kept = [own.vacated for own in self._by_pipeline.values()]
+        return frozenset(place.node for places in (*kept, *self._newly_vacated.values()) for place in places)
 
     def vacate(self, key: NamespacedName, reservation: Reservation) -> None:
         """Keep the place of a pod that has gone, until a reconcile that knows of that has planned."""
@@ -59,9 +63,9 @@ class Reservations:
                 # The old pods still count against the quota, so only the nodes' resources are kept.
                 own.deferred += [reservation._replace(charge=None) for reservation in batch.reservations]
 
-    def nominate(self, key: NamespacedName, actions: Actions) -> None:
+    def offer(self, key: NamespacedName, actions: Actions) -> None:
         """Reserve what a waiting pipeline could use, beside what a reconcile of it may still be creating."""
-        self._by_pipeline.setdefault(key, _PipelineReservations()).nominated = actions.reservations
+        self._by_pipeline.setdefault(key, _PipelineReservations()).offered = actions.reservations
 
     def consume(self, key: NamespacedName, reservations: Iterable[Reservation]) -> None:
         """End the reservations of pods that have been created, except for what they take of a quota.
@@ -80,7 +84,7 @@ class Reservations:
             return
         own.planned = list(own.deferred)
         if has_failed:
-            own.nominated = []
+            own.offered = []
             own.vacated = []
         if not self.of_pipeline(key):
             self.release(key)

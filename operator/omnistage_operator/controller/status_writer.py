@@ -39,8 +39,11 @@ async def _post_changes(events: EventRecorder, before: PipelineStatus, after: Pi
             continue
         if condition.type == "Ready":
             await events.normal(condition.reason, condition.message)
-        elif condition.type == "Degraded":
+        elif condition.type == "Degraded" and not (after.preemption and condition.reason == Reason.PREEMPTED):
             await events.warning(condition.reason, condition.message)
+
+    if after.preemption and after.preemption.time != (before.preemption and before.preemption.time):
+        await events.warning(Reason.PREEMPTED, after.preemption.message)
 
     old_failures = {(failure.uid, failure.time, failure.message) for failure in before.failures}
     for failure in after.failures:

@@ -6,7 +6,7 @@ pipeline could have run short of it. So the test looks only at the nodes that ha
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from omnistage_operator.capacity import amounts
@@ -68,6 +68,20 @@ def increase_between(before: Inventory, after: Inventory) -> CapacityIncrease:
     )
     claims = _changed_keys(before.volumes, after.volumes) | _changed_keys(before.mounts, after.mounts)
     return CapacityIncrease(free_before, namespaces, frozenset(filter(after.volumes.__contains__, claims)))
+
+
+def on_nodes(names: Iterable[str]) -> CapacityIncrease:
+    """Return an increase of anything on these nodes, as when a nomination gives them up."""
+    return CapacityIncrease({name: {} for name in names}, frozenset(), frozenset())
+
+
+def concerns_devices(increase: CapacityIncrease, inventory: Inventory) -> bool:
+    """Return whether a device has been freed, or a node with free devices has changed."""
+    return any(
+        inventory.free[name][offer.pool] > before.get(offer.pool, 0)
+        for name, before in increase.free_before.items()
+        for offer in inventory.nodes[name].devices.counts
+    )
 
 
 def could_help(increase: CapacityIncrease, planner: Planner, inventory: Inventory) -> bool:

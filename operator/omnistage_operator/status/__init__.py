@@ -3,6 +3,7 @@
 Modules, from the top layer down:
 
 - `reports`: the whole status, from a plan and its outcome.
+- `scheduling`: the place in the queue, and a victim's preemption.
 - `pending_keys`: the `KeysPending` reason of the `Ready` condition.
 - `conditions`: the six conditions.
 - `rollout_state`: how far the pods are from the desired state.

@@ -94,13 +94,17 @@ def _suspended(specs: EffectiveSpecs, observed: ObservedState) -> ConditionState
     idle = ConditionState(
         False, Reason.SUSPENDED, "The pipeline is suspended. Unset spec.suspend to start it again."
     )
-    draining = ConditionState(True, Reason.SUSPENDED, "The gateway drains first, and then the stages.")
+    issues = _spec_issues(specs)
+    if specs.suspension:
+        idle = ConditionState(False, *specs.suspension)
+        issues.append(specs.suspension)
+    draining = ConditionState(True, idle.reason, "The gateway drains first, and then the stages.")
     return {
         "Accepted": _accepted(specs),
         "Placed": idle,
         "Ready": idle,
         "Progressing": draining if observed.pods or observed.of_kind("Deployment") else idle,
-        "Degraded": _degraded(_spec_issues(specs)),
+        "Degraded": _degraded(issues),
         "UpToDate": _accepted(specs) if specs.problems else idle,
     }
 
@@ -174,16 +178,16 @@ def _progressing(plan: Plan, outcome: ReconcileOutcome) -> ConditionState:
     if is_settled and not plan.actions.batches:
         return ConditionState(False, Reason.COMPLETE, "Every pod runs the current spec.")
     if outcome.obstacles and (not outcome.placed or plan.actions.blocked):
-        return _from_issues(_waits_for_new_nodes(plan, outcome.obstacles[0]), outcome.obstacles)
+        return _from_issues(_capacity_is_coming(plan, outcome.obstacles[0]), outcome.obstacles)
     what = "cells" if desired.revision.resolved.runtime.runs_cells else "stage replicas"
     reason = rollout_state.reason(plan, has_failures=bool(outcome.pod_issues))
     return ConditionState(True, reason, f"{ready} of {wanted} {what} are ready with the current spec.")
 
 
-def _waits_for_new_nodes(plan: Plan, first_obstacle: Issue) -> bool:
+def _capacity_is_coming(plan: Plan, first_obstacle: Issue) -> bool:
     if first_obstacle.reason == Reason.PREEMPTED:
         return plan.actions.has_unpinned_pods
-    return first_obstacle.reason == Reason.PROVISIONING
+    return first_obstacle.reason in (Reason.PROVISIONING, Reason.PREEMPTING, Reason.DEFRAGMENTING)
 
 
 def _degraded(issues: Sequence[Issue]) -> ConditionState:

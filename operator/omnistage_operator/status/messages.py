@@ -90,6 +90,8 @@ def _explain_other_layouts(plan: Plan) -> Iterator[Issue]:
 
 
 def _preemptions(plan: Plan) -> Iterator[Issue]:
+    if plan.specs.preemption:
+        yield Issue(Reason.PREEMPTED, plan.specs.preemption.message)
     for (stage, node), message in plan.planner.rejections.items():
         if node_rejections.is_preemption(message):
             cause = f"The scheduler preempted the pod of {stage} on {node}, for one of a higher priority."

@@ -1,6 +1,7 @@
 """Says how far the pods are from the desired state, for the conditions `Progressing` and `UpToDate`."""
 
 from omnistage_api.v1alpha1.status import Reason
+from omnistage_operator.rollout import moves
 from omnistage_operator.rollout.planner import Plan
 
 
@@ -13,6 +14,8 @@ def reason(plan: Plan, has_failures: bool) -> Reason:
         return Reason.ROLLING_OUT
     if has_failures:
         return Reason.RECOVERING
+    if moves.in_progress(observed.replicas) or any(new.predecessor for new in plan.actions.planned_replicas):
+        return Reason.MOVING
     has_unready = any(replica.live and not replica.ready for replica in observed.replicas)
     if has_unready or plan.actions.batches:
         return Reason.STARTING

@@ -1,0 +1,93 @@
+"""One reconcile's part in moves and preemptions: as their victim, and as the pipeline that waits for them.
+
+The order of the steps makes it safe to kill the operator at any write. A waiting pipeline records its
+nomination in its status before any victim is told. A victim records its preemption before it deletes a pod.
+"""
+
+import dataclasses
+from datetime import datetime, timedelta
+from typing import TypeAlias
+
+from omnistage_api.v1alpha1.status import PipelineStatus, Preemption, QueueStatus
+from omnistage_operator.capacity.usage import NamespacedName
+from omnistage_operator.controller import metrics, retained_work
+from omnistage_operator.controller.scheduler import Scheduler
+from omnistage_operator.rollout import moves, preemption
+from omnistage_operator.rollout.planner import Plan, Planner
+from omnistage_operator.scheduling import plans
+from omnistage_operator.scheduling.decisions import Decision
+from omnistage_operator.scheduling.nominations import Nomination
+from omnistage_operator.status import scheduling
+
+UnmovableUntil: TypeAlias = dict[str, datetime]
+"""By uid, when a replica whose move has failed may be moved again."""
+
+_RETRY_MOVE_AFTER = timedelta(minutes=15)
+
+
+class DisplacementSteps:
+    """The steps of one reconcile that concern other pipelines. Call the methods in their order here."""
+
+    def __init__(self, scheduler: Scheduler, key: NamespacedName, before: PipelineStatus, now: datetime) -> None:
+        self._scheduler = scheduler
+        self._key = key
+        self._before = before
+        self._now = now
+
+    async def with_moves(self, planner: Planner) -> Planner:
+        """Return the planner with the moves to begin, and with the replicas that would lose work by one."""
+        destinations = {}
+        for displacement, _ in self._scheduler.orders_for(self._key):
+            if displacement.kind == "Move":
+                destinations[displacement.replicas[0]] = {place.node for place in displacement.destination}
+        replicas = planner.observed.replicas
+        to_stop = [replica for replica in replicas if replica.uid in destinations]
+        to_stop += [move.predecessor for move in moves.in_progress(replicas) if move.successor.ready]
+        retaining = await retained_work.find(to_stop, planner.specs.buildable[0].revision, planner.observed)
+        return dataclasses.replace(planner, destinations=destinations, retaining=retaining)
+
+    def queue_status(self, nomination: Nomination | None) -> QueueStatus | None:
+        position = self._scheduler.report_position(self._key)
+        if position is None:
+            return None
+        return scheduling.queue_status(nomination, position, self._before.queue, self._now)
+
+    def preemption_status(self, plan: Plan) -> Preemption | None:
+        """Return `status.preemption`, with any eviction that the scheduler has ordered."""
+        orders = [order for order in self._scheduler.orders_for(self._key) if order[0].kind != "Move"]
+        ordered = None
+        if orders:
+            _, preemptor = orders[0]
+            evictions = [eviction for eviction, _ in orders]
+            ordered = scheduling.preemption(evictions, preemptor, self._key[0], self._now)
+        return preemption.next_record(plan, ordered)
+
+    def report(self, decision: Decision[Plan], after: PipelineStatus, unmovable: UnmovableUntil) -> UnmovableUntil:
+        """Tell the scheduler what the written status records. Return the replicas that cannot be moved."""
+        plan = decision.attempt.result
+        unmovable = {uid: until for uid, until in unmovable.items() if until > self._now}
+        unmovable |= dict.fromkeys(plan.actions.failed_moves, self._now + _RETRY_MOVE_AFTER)
+        running = plans.running_pipeline(plan, after.preemption, unmovable.keys())
+        self._scheduler.set_running(self._key, running, self._now)
+        if decision.nomination:
+            self._scheduler.confirm(self._key, decision.nomination)
+        self._count(decision, after)
+        return unmovable
+
+    def _count(self, decision: Decision[Plan], after: PipelineStatus) -> None:
+        before = self._before
+        plan = decision.attempt.result
+        actions = plan.actions
+        if before.queue and not after.queue and actions.new_replicas:
+            waited = self._now - datetime.fromisoformat(before.queue.since)
+            metrics.QUEUE_WAIT_SECONDS.observe(waited.total_seconds())
+        earlier_victims = set(before.preemption.replicas) if before.preemption else set()
+        if after.preemption and not earlier_victims.issuperset(after.preemption.replicas):
+            metrics.PREEMPTIONS.labels(after.preemption.scope.lower()).inc()
+        metrics.PREEMPTIONS.labels("pod").inc(len(decision.evicted_pods))
+        metrics.MOVES.labels("started").inc(sum(bool(new.predecessor) for new in actions.planned_replicas))
+        for predecessor, successor in moves.in_progress(plan.observed.replicas):
+            if actions.delete.get(predecessor) == moves.MOVED:
+                metrics.MOVES.labels("completed").inc()
+            elif successor in actions.delete:
+                metrics.MOVES.labels("abandoned").inc()

@@ -1,0 +1,103 @@
+"""The scheduler's part of the status: a waiting pipeline's place in the queue, and a victim's preemption.
+
+No message names an object of another namespace.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+
+from omnistage_api.v1alpha1.pipeline import OmniPipeline
+from omnistage_api.v1alpha1.status import NodeReservation, Preemption, QueueStatus, Reason
+from omnistage_operator import kube
+from omnistage_operator.capacity import amounts
+from omnistage_operator.capacity.usage import Reservation
+from omnistage_operator.issues import Issue, join_words
+from omnistage_operator.scheduling.nominations import Displacement, Nomination, Rank
+
+_MAX_NODE_NAMES = 3
+
+
+def queue_status(
+    nomination: Nomination | None, position: int, before: QueueStatus | None, now: datetime
+) -> QueueStatus:
+    """Return `status.queue` for a pipeline that waits."""
+    since = before.since if before else kube.timestamp(now)
+    if nomination is None:
+        message = "It waits for capacity. The conditions Placed and Degraded say what is missing."
+        if position > 1:
+            message += " Pipelines ahead of it in the queue are served first, and may have reserved capacity."
+        return QueueStatus(position=position, since=since, waiting_for="Capacity", message=message)
+    return QueueStatus(
+        position=position,
+        since=since,
+        waiting_for=nomination.waiting_for,
+        message=_waiting_message(nomination),
+        reservations=_by_node(nomination.reservations),
+        backfill_devices=nomination.backfill_devices,
+    )
+
+
+def recorded_nomination(queue: QueueStatus | None, rank: Rank) -> Nomination | None:
+    """Return the nomination that a status records. Its victims are found again from its nodes."""
+    if not queue or not queue.reservations:
+        return None
+    reservations = [Reservation(entry.node, amounts.parse(entry.resources)) for entry in queue.reservations]
+    return Nomination(rank, reservations, queue.waiting_for, backfill_devices=queue.backfill_devices)
+
+
+def nomination_issues(nomination: Nomination | None) -> list[Issue]:
+    """Return an issue if other pods are being moved or stopped for the pipeline."""
+    if not nomination or not nomination.is_firm:
+        return []
+    reason = Reason.DEFRAGMENTING if nomination.waiting_for == "Moves" else Reason.PREEMPTING
+    return [Issue(reason, _waiting_message(nomination))]
+
+
+def preemption(
+    evictions: Sequence[Displacement], preemptor: OmniPipeline, victim_namespace: str, now: datetime
+) -> Preemption:
+    """Return `status.preemption` for the victim of these evictions."""
+    metadata = preemptor.metadata
+    who = f"The pipeline {metadata.name}"
+    if metadata.namespace != victim_namespace:
+        who = f"A pipeline of another namespace (UID {metadata.uid})"
+    if preemptor.spec.priority_class_name:
+        who += f", with the PriorityClass {preemptor.spec.priority_class_name},"
+    replicas = [uid for eviction in evictions for uid in eviction.replicas]
+    is_whole = any(eviction.kind == "Pipeline" for eviction in evictions)
+    if is_whole:
+        what = "this pipeline. It drains, and starts again when every stage fits."
+    else:
+        what = f"{len(replicas)} of this pipeline's replicas. Every stage keeps at least one."
+    return Preemption(
+        scope="Pipeline" if is_whole else "Replicas",
+        message=f"{who} preempted {what} To prevent that, raise spec.priorityClassName.",
+        time=kube.timestamp(now),
+        replicas=replicas,
+    )
+
+
+def _waiting_message(nomination: Nomination) -> str:
+    nodes = sorted(nomination.nodes)
+    if len(nodes) > _MAX_NODE_NAMES:
+        nodes[_MAX_NODE_NAMES:] = [f"{len(nodes) - _MAX_NODE_NAMES} more nodes"]
+    reserved = f"Capacity on {join_words(nodes)} is reserved for it."
+    if nomination.waiting_for == "Moves":
+        return f"{reserved} It starts when other pipelines' replicas have been moved from there."
+    if nomination.waiting_for == "Preemption":
+        return f"{reserved} It starts when the pods of lower priority that it preempts have drained."
+    return f"{reserved} It starts when the pods that use this capacity have ended, or can be moved."
+
+
+def _by_node(reservations: Sequence[Reservation]) -> list[NodeReservation]:
+    totals: dict[str, Counter[str]] = defaultdict(Counter)
+    for reservation in reservations:
+        totals[reservation.node].update(reservation.amounts)
+    return [
+        NodeReservation(
+            node=node,
+            resources={name: amounts.format_exact(name, amount) for name, amount in sorted(total.items()) if amount},
+        )
+        for node, total in sorted(totals.items())
+    ]
