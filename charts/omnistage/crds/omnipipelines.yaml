@@ -1767,6 +1767,11 @@ spec:
                       - resources
                       type: object
                     type: array
+                  backfillDevices:
+                    description: 'How many more devices later pipelines may take from
+                      the reserved capacity, if they can be moved away again. Default:
+                      0.'
+                    type: integer
                 required:
                 - position
                 - since

@@ -28,7 +28,9 @@ _RETRY_MOVE_AFTER = timedelta(minutes=15)
 class DisplacementSteps:
     """The steps of one reconcile that concern other pipelines. Call the methods in their order here."""
 
-    def __init__(self, scheduler: Scheduler, key: NamespacedName, before: PipelineStatus, now: datetime) -> None:
+    def __init__(
+        self, scheduler: Scheduler, key: NamespacedName, before: PipelineStatus, now: datetime
+    ) -> None:
         self._scheduler = scheduler
         self._key = key
         self._before = before
@@ -62,7 +64,9 @@ class DisplacementSteps:
             ordered = scheduling.preemption(evictions, preemptor, self._key[0], self._now)
         return preemption.next_record(plan, ordered)
 
-    def report(self, decision: Decision[Plan], after: PipelineStatus, unmovable: UnmovableUntil) -> UnmovableUntil:
+    def report(
+        self, decision: Decision[Plan], after: PipelineStatus, unmovable: UnmovableUntil
+    ) -> UnmovableUntil:
         """Tell the scheduler what the written status records. Return the replicas that cannot be moved."""
         plan = decision.attempt.result
         unmovable = {uid: until for uid, until in unmovable.items() if until > self._now}

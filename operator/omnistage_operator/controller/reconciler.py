@@ -126,7 +126,7 @@ class PipelineReconciler:
         return reports.for_invalid_spec(specs, self._children.observed)
 
     async def _converge(self, selection: SpecSelection) -> tuple[StatusReport, bool, Decision[Plan]]:
-        """Plan, and carry out the plan. Return what to report, whether to poll, and the scheduler's decision."""
+        """Plan, and carry out the plan. Return what to report, whether to poll, and the decision."""
         memory = self._memory
         prepared = preparation.prepare_planner(
             self._pipeline,
@@ -141,14 +141,18 @@ class PipelineReconciler:
         )
         planner = await self._displacements.with_moves(prepared.planner)
         decision = await self._scheduler.plan(self._key, planner, self._is_outdated)
-        replicas = ReplicaExecutor(self._children, self._scheduler, self._key, memory.creation_backoffs, self._now)
+        replicas = ReplicaExecutor(
+            self._children, self._scheduler, self._key, memory.creation_backoffs, self._now
+        )
         decision = await self._rehearse(decision, replicas)
         plan = progress.with_keys_released(decision.attempt.result)
         drain_plan = DrainPlan(plan)
 
         await self._post_node_rejections(prepared)
         outcome, attempt = await self._execute(plan, drain_plan, replicas, prepared.cell_failures.issues)
-        outcome = outcome._replace(obstacles=[*scheduling.nomination_issues(decision.nomination), *outcome.obstacles])
+        outcome = outcome._replace(
+            obstacles=[*scheduling.nomination_issues(decision.nomination), *outcome.obstacles]
+        )
         memory.unschedulable_since = prepared.node_rejections.unschedulable_since
 
         avoided_nodes = completion.nodes_to_avoid(plan, prepared.node_rejections.rejections, attempt)
@@ -172,7 +176,7 @@ class PipelineReconciler:
         return StatusReport(states, fields), any(timers), decision
 
     async def _rehearse(self, decision: Decision[Plan], replicas: ReplicaExecutor) -> Decision[Plan]:
-        """Return the decision, without its nomination if the API server would reject the pods that it is for."""
+        """Return the decision, without its nomination if the API server would reject its pods."""
         if decision.trial is None or await replicas.rehearse(decision.trial.result.actions):
             return decision
         self._scheduler.withdraw_nomination(self._key)

@@ -2,7 +2,7 @@
 
 The `Reservation` type also describes what a running pod uses. An entry here ends when its pod is created,
 because the capacity cache counts the pod from then on. A new leader starts with none, and makes them again
-from what it observes. What is reserved for a pipeline before it is free is a nomination, and is not kept here.
+from what it observes. Capacity that is reserved before it is free is a nomination, and is not kept here.
 """
 
 from collections.abc import Iterable

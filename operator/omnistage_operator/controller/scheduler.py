@@ -7,8 +7,8 @@ Its queue has two kinds of entry, in one order, by priority and then by age:
 - A waiting pipeline is one whose last plan left replicas unplaced. When capacity appears that it could use,
   the scheduler plans it again. If more fits, the scheduler reserves that and has the pipeline reconciled.
 
-A pipeline that does not fit may get a nomination from `scheduling`. Once its reconcile has confirmed that, the
-victims are reconciled, and read their orders here.
+A pipeline that does not fit may get a nomination from `scheduling`. Once its reconcile has confirmed that,
+the victims are reconciled, and read their orders here.
 
 Each decision starts from the capacity cache, less all reservations, and decisions are made one at a time. So
 no device is given twice, and none is given before the waiting pipelines that rank higher have been tried.
@@ -167,8 +167,11 @@ class Scheduler:
     def set_running(self, key: NamespacedName, pipeline: RunningPipeline, now: datetime) -> None:
         """Record a pipeline's replicas, as a reconcile has left them."""
         nominations = self._state.nominations
+        previous = self._state.pipelines.get(key)
         self._state.set_pipeline(key, pipeline, now)
-        self._review(holder for holder in nominations if not pipeline.nodes.isdisjoint(nominations[holder].nodes))
+        if previous is None or previous.summary != pipeline.summary:
+            nodes = pipeline.nodes
+            self._review(holder for holder in nominations if nodes & nominations[holder].nodes)
         self._stop_waiting_for_reports({key})
 
     def forget_running(self, key: NamespacedName) -> None:
@@ -185,8 +188,10 @@ class Scheduler:
         """Note that a reconcile is about to take its snapshot."""
         self._reservations.begin_reconcile(key)
 
-    async def plan(self, key: NamespacedName, planner: Planner, is_outdated: Callable[[], bool]) -> Decision[Plan]:
-        """Return the decision for the pipeline. The capacity of its plan is reserved until `end_reconcile` is called.
+    async def plan(
+        self, key: NamespacedName, planner: Planner, is_outdated: Callable[[], bool]
+    ) -> Decision[Plan]:
+        """Return the decision for the pipeline. Its plan's capacity is reserved until `end_reconcile`.
 
         Raise SearchCancelledError once `is_outdated` returns True.
         """
@@ -276,7 +281,7 @@ class Scheduler:
         return heapq.nsmallest(_FRONT_OF_QUEUE, self._waiting, key=self._rank)
 
     def _set_nomination(self, key: NamespacedName, nomination: Nomination | None) -> None:
-        """Record a nomination, tell its victims, and offer the nodes that it gives up to the other pipelines."""
+        """Record a nomination, tell its victims, and offer the nodes that it gives up to other pipelines."""
         previous = self._state.nominations.get(key)
         self._state.set_nomination(key, nomination)
         for displacement in nomination.due if nomination else ():
@@ -300,7 +305,9 @@ class Scheduler:
             return
         inventory = self._available_capacity()
         keys = self._eligible_keys()
-        applicants = [Applicant(key, self._rank(key), held=self._reservations.of_pipeline(key)) for key in keys]
+        applicants = [
+            Applicant(key, self._rank(key), held=self._reservations.of_pipeline(key)) for key in keys
+        ]
         for applicant in sorted(applicants, key=lambda applicant: applicant.rank):
             if await self._consider(applicant, inventory):
                 # The capacity and the queue may have changed, so the next decision starts again.
@@ -352,13 +359,17 @@ class Scheduler:
         return inventory
 
     async def _plan_request(self, applicant: Applicant, request: _Request, inventory: Inventory) -> None:
-        """Plan a request, reserve what the plan needs, and return the decision or the error to the reconcile."""
+        """Plan a request, reserve what the plan needs, and give the reconcile the decision or the error."""
         key = applicant.key
         planner = request.planner
         started = time.perf_counter()
         try:
             decision = await self._decide(
-                applicant, planner, inventory, planner.now, lambda: request.result.done() or request.is_outdated()
+                applicant,
+                planner,
+                inventory,
+                planner.now,
+                lambda: request.result.done() or request.is_outdated(),
             )
         except Exception as error:
             if not request.result.done():
@@ -417,7 +428,7 @@ class Scheduler:
         if len(actions.reservations) > waiting.reservation_count:
             self._failed_retries.clear()
             if not decision.evicted_pods:
-                # With evictions the capacity is not free yet, and the nomination keeps it until the reconcile.
+                # Capacity that needs evictions is not free yet, so the nomination goes on keeping it.
                 self._reservations.offer(key, actions)
                 waiting.reservation_count = len(actions.reservations)
                 self._record(key, decision)

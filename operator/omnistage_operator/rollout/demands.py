@@ -25,7 +25,9 @@ class Gang(NamedTuple):
 
     @property
     def uses_default_scheduler(self) -> bool:
-        return all(spec.get("schedulerName", _DEFAULT_SCHEDULER) == _DEFAULT_SCHEDULER for spec in self.pod_specs)
+        return all(
+            spec.get("schedulerName", _DEFAULT_SCHEDULER) == _DEFAULT_SCHEDULER for spec in self.pod_specs
+        )
 
 
 class Demand(NamedTuple):

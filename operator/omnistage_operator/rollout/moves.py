@@ -1,8 +1,8 @@
 """Moves a replica to other nodes, when the scheduler asks for that.
 
-A successor is created first, with the uid of its predecessor in an annotation. The predecessor is deleted when
-the successor is ready. Until then the two count as one replica. So a move that has begun needs no memory, and
-a new leader finishes it.
+A successor is created first, with the uid of its predecessor in an annotation. The predecessor is deleted
+when the successor is ready. Until then the two count as one replica. So a move that has begun needs no
+memory, and a new leader finishes it.
 """
 
 import dataclasses
@@ -111,5 +111,7 @@ def _successor(
     (successor,) = batch.new_replicas
     old_nodes = {part.node for part in replica.parts} - set(nodes)
     annotations = {names.PREDECESSOR: replica.uid, names.MOVED_FROM: " ".join(sorted(old_nodes))}
-    objects = [common.merge_layers([body, {"metadata": {"annotations": annotations}}]) for body in successor.objects]
+    objects = [
+        common.merge_layers([body, {"metadata": {"annotations": annotations}}]) for body in successor.objects
+    ]
     return batch._replace(new_replicas=[dataclasses.replace(successor, objects=objects)])

@@ -30,7 +30,9 @@ Meanwhile, other pipelines can use the capacity.
 """
 
 
-def handle_unplaced(update: RollingUpdate, observed: ObservedState, now: datetime, may_provision: bool) -> None:
+def handle_unplaced(
+    update: RollingUpdate, observed: ObservedState, now: datetime, may_provision: bool
+) -> None:
     """Add to the update's actions the unpinned replicas to create, and the replicas to delete.
 
     A revision that is not in service and cannot get every stage keeps its other replicas only while it waits

@@ -24,7 +24,11 @@ class LastKnownGoodRepair:
     """
 
     def __init__(
-        self, last_good: DesiredState, target: DesiredState | None, builder: ActionsBuilder, is_preempted: bool
+        self,
+        last_good: DesiredState,
+        target: DesiredState | None,
+        builder: ActionsBuilder,
+        is_preempted: bool,
     ) -> None:
         self._is_preempted = is_preempted
         self._last_good = last_good

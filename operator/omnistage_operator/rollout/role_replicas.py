@@ -45,7 +45,9 @@ class RoleReplicas:
         node_health = builder.node_health
         # While a replica is being moved, its successor is not counted.
         uids = {replica.uid for replica in replicas}
-        replicas = [replica for replica in replicas if not (replica.predecessor and replica.predecessor in uids)]
+        replicas = [
+            replica for replica in replicas if not (replica.predecessor and replica.predecessor in uids)
+        ]
         current, outdated, cordoned, unusable = [], [], [], []
         for replica in sorted(
             replicas, key=lambda replica: (not node_health.is_up(replica), replica.creation_order)

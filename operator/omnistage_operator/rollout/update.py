@@ -83,7 +83,9 @@ class RollingUpdate:
         elif not self.in_service:
             self.actions.placed = False
             keep_vendor = self._must_keep_vendor(missing)
-            self.builder.record_no_capacity(missing, are_first=True, gateway_quota=gateway_quota, keep_vendor=keep_vendor)
+            self.builder.record_no_capacity(
+                missing, are_first=True, gateway_quota=gateway_quota, keep_vendor=keep_vendor
+            )
 
     def place_further_replicas(self) -> None:
         """Bring each role up to its replica count, as far as the replicas fit."""

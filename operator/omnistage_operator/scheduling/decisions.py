@@ -57,11 +57,15 @@ def decide(
     place: Callable[[Inventory], Attempt[Result]],
     now: datetime,
 ) -> Decision[Result]:
-    """Return the decision for a pipeline. `inventory` has what no pod uses, and no pipeline has been given."""
+    """Return the decision for a pipeline. `inventory` has what is neither used nor given to a pipeline."""
 
-    def place_beside(nominations: Sequence[Nomination], evicted: Sequence[Displacement] = ()) -> Attempt[Result]:
+    def place_beside(
+        nominations: Sequence[Nomination], evicted: Sequence[Displacement] = ()
+    ) -> Attempt[Result]:
         occupants = running.occupants_at(list(freed_by(evicted)), inventory).values()
-        available = state.available(inventory.plus(one.reservation for one in occupants), nominations, applicant.key)
+        available = state.available(
+            inventory.plus(one.reservation for one in occupants), nominations, applicant.key
+        )
         return place(available.plus(applicant.held))
 
     others = [nomination for key, nomination in state.nominations.items() if key != applicant.key]
@@ -105,14 +109,19 @@ def _backfill(
             if candidate.node not in nomination.nodes:
                 continue
             taken[holder] += max(candidate.option.group.devices, 1)
-            if taken[holder] > nomination.backfill_devices or not _could_move(candidate, nomination, inventory):
+            if taken[holder] > nomination.backfill_devices or not _could_move(
+                candidate, nomination, inventory
+            ):
                 return None
     return taken
 
 
 def _could_move(candidate: Candidate, nomination: Nomination, inventory: Inventory) -> bool:
-    """Return whether the unit could run on the same vendor outside the nominated nodes, given the capacity."""
-    if any(claim in inventory.volumes and not inventory.volumes[claim].is_multi_node for claim in candidate.need.volumes):
+    """Return whether the unit could run on the same vendor on a node that is not nominated."""
+    if any(
+        claim in inventory.volumes and not inventory.volumes[claim].is_multi_node
+        for claim in candidate.need.volumes
+    ):
         return False
     return any(
         other.node not in nomination.nodes
@@ -156,6 +165,8 @@ def _with_nomination(
 
 def _adds_nothing(nomination: Nomination, current: Nomination) -> bool:
     """Return whether a nomination is for the same pods and nodes as the current one, with no new victim."""
-    has_new_victim = any(displacement not in current.displacements for displacement in nomination.displacements)
+    has_new_victim = any(
+        displacement not in current.displacements for displacement in nomination.displacements
+    )
     is_same = nomination.demand == current.demand and nomination.nodes == current.nodes
     return is_same and nomination.waiting_for == current.waiting_for and not has_new_victim

@@ -99,5 +99,7 @@ def cheapest(
         if not remaining(shortage, chosen):
             best = without_needless(shortage, chosen)
         elif not remaining(shortage, [*chosen, *options[start:]]):
-            stack += [([*chosen, options[index]], index + 1) for index in reversed(range(start, len(options)))]
+            stack += [
+                ([*chosen, options[index]], index + 1) for index in reversed(range(start, len(options)))
+            ]
     return best

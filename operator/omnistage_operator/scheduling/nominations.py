@@ -13,8 +13,8 @@ from omnistage_operator.scheduling.running import Location
 Rank: TypeAlias = tuple[int, str, int]
 """A pipeline's place in the queue: its negated priority, its creation time, and its order of arrival."""
 DisplacementKind: TypeAlias = Literal["Move", "Replica", "Pipeline", "Pod"]
-"""A replica is moved, a surplus replica is stopped, a whole pipeline is stopped, or kube-scheduler evicts a pod
-that Omnistage does not manage."""
+"""A replica is moved, a surplus replica is stopped, a whole pipeline is stopped, or kube-scheduler evicts a
+pod that Omnistage does not manage."""
 
 
 class Displacement(NamedTuple):
@@ -59,7 +59,7 @@ class Nomination(NamedTuple):
 
     @property
     def due(self) -> list[Displacement]:
-        """The displacements to carry out now. Nothing is evicted until the moves, which may fail, are over."""
+        """The displacements to carry out now. Moves may fail, so nothing is evicted until they are over."""
         moves = [displacement for displacement in self.displacements if displacement.kind == "Move"]
         return (moves or list(self.displacements)) if self.is_confirmed else []
 

@@ -1,9 +1,9 @@
 """Finds the nomination for a waiting pipeline. The first of these that applies is the result:
 
 1. Its nomination still leads to a placement, and is kept.
-2. Moves or evictions would make the whole gang fit. The nodes of an earlier nomination are tried first, because
-   their victims may be gone already.
-3. No pipeline ahead of it has reserved nodes that it could use. It reserves the nodes that are closest to free.
+2. Moves or evictions would make the whole gang fit. The nodes of an earlier nomination are tried first,
+   because their victims may be gone already.
+3. No pipeline ahead of it has reserved nodes that it could use. It reserves those that are closest to free.
 """
 
 from collections.abc import Iterable, Sequence, Set
@@ -56,7 +56,12 @@ class Nominator:
     """One search for a nomination. Its methods raise StepLimitError if the steps run out."""
 
     def __init__(
-        self, state: SchedulingState, applicant: Applicant, demand: Demand, inventory: Inventory, now: datetime
+        self,
+        state: SchedulingState,
+        applicant: Applicant,
+        demand: Demand,
+        inventory: Inventory,
+        now: datetime,
     ) -> None:
         self._state = state
         self._applicant = applicant
@@ -69,7 +74,9 @@ class Nominator:
         self._leaving = leaving.keys()
         # The planner counts the pipeline's own pods by itself.
         occupants = running.occupants_at(list(leaving), inventory).values()
-        self._free_soon = self._free_now.plus(one.reservation for one in occupants if one.owner != applicant.key)
+        self._free_soon = self._free_now.plus(
+            one.reservation for one in occupants if one.owner != applicant.key
+        )
 
     def propose(self) -> Proposal | None:
         current = self._current
@@ -86,11 +93,15 @@ class Nominator:
         if unfinished is None:
             return None
         freed = freed_by(unfinished)
-        still_held = running.occupants_at([location for location in freed if location not in self._leaving], self._free_now)
+        still_held = running.occupants_at(
+            [location for location in freed if location not in self._leaving], self._free_now
+        )
         inventory = self._free_soon.plus(occupant.reservation for occupant in still_held.values())
         for wanted in self._demand.gangs:
             on_nodes = self._beside_own_pods(wanted, inventory).restricted_to(current.nodes)
-            if current.demand == self._demand.signature and gang.is_possible(wanted.units, on_nodes, self._demand.rejections):
+            if current.demand == self._demand.signature and gang.is_possible(
+                wanted.units, on_nodes, self._demand.rejections
+            ):
                 return Proposal(current._replace(displacements=unfinished, backfill_devices=0), inventory)
         return None
 
@@ -128,7 +139,9 @@ class Nominator:
             inventory = self._beside_own_pods(wanted, self._free_soon)
             if nodes is not None:
                 inventory = inventory.restricted_to(nodes)
-            found.append(targets.find(wanted.units, inventory, self._demand.rejections, self._displacing(wanted)))
+            found.append(
+                targets.find(wanted.units, inventory, self._demand.rejections, self._displacing(wanted))
+            )
         target = _cheapest(found)
         if not target:
             return None
@@ -174,7 +187,11 @@ class Nominator:
             inventory = self._beside_own_pods(wanted, self._free_soon)
             if current:
                 # The reservation changes nodes only for ones that are closer to free.
-                found.append(targets.find(wanted.units, inventory.restricted_to(current.nodes), self._demand.rejections, rule))
+                found.append(
+                    targets.find(
+                        wanted.units, inventory.restricted_to(current.nodes), self._demand.rejections, rule
+                    )
+                )
             found.append(targets.find(wanted.units, inventory, self._demand.rejections, rule))
         target = _cheapest(found)
         if not target:
@@ -182,7 +199,9 @@ class Nominator:
         devices = sum(candidate.option.group.devices for candidate in target.candidates)
         backfill_devices = current.backfill_devices if current else _BACKFILL_FACTOR * devices
         nomination = self._nomination(target)._replace(backfill_devices=backfill_devices)
-        missing = [Reservation(node, {resource: amount}) for (node, resource), amount in target.shortage.items()]
+        missing = [
+            Reservation(node, {resource: amount}) for (node, resource), amount in target.shortage.items()
+        ]
         return Proposal(nomination, self._free_soon.plus(missing))
 
     def _is_first_in_line(self, wanted: Gang) -> bool:
@@ -202,7 +221,9 @@ class Nominator:
         left = dict(shortage)
         for reservation in self._temporary_on(nodes):
             for node, resource in left:
-                left[node, resource] -= reservation.amounts.get(resource, 0) if node == reservation.node else 0
+                left[node, resource] -= (
+                    reservation.amounts.get(resource, 0) if node == reservation.node else 0
+                )
         if any(amount > 0 for amount in left.values()):
             return None
         pools = {(node, offer.pool) for node in nodes for offer in self._free_now.nodes[node].devices.counts}
@@ -214,7 +235,9 @@ class Nominator:
             occupant.reservation
             for node in nodes
             for object_id, occupant in self._free_now.occupants.get(node, {}).items()
-            if not occupant.is_permanent and occupant.owner != self._applicant.key and (node, object_id) not in self._leaving
+            if not occupant.is_permanent
+            and occupant.owner != self._applicant.key
+            and (node, object_id) not in self._leaving
         ]
 
     def _beside_own_pods(self, wanted: Gang, inventory: Inventory) -> Inventory:

@@ -1,4 +1,4 @@
-"""Connects scheduling to the rollout planner: a decision whose result is a plan, and a plan's running replicas."""
+"""Connects scheduling to the rollout planner: decisions that return plans, and a plan's running replicas."""
 
 import dataclasses
 from collections.abc import Mapping, Set
@@ -34,10 +34,15 @@ def decide(
     return decision
 
 
-def running_pipeline(plan: Plan, preemption: Preemption | None, unmovable: Set[str] = frozenset()) -> RunningPipeline:
-    """Return the pipeline's replicas after the plan. `unmovable` has the uids of those that failed to move."""
+def running_pipeline(
+    plan: Plan, preemption: Preemption | None, unmovable: Set[str] = frozenset()
+) -> RunningPipeline:
+    """Return the pipeline's replicas after the plan. `unmovable` has the uids of those whose move failed."""
     observed = plan.observed
-    deleted = {*plan.actions.delete, *(old for batch in plan.actions.active_batches for old in batch.replaces)}
+    deleted = {
+        *plan.actions.delete,
+        *(old for batch in plan.actions.active_batches for old in batch.replaces),
+    }
     in_progress = [move for move in moves.in_progress(observed.replicas) if move.successor not in deleted]
     predecessors = {move.predecessor for move in in_progress}
     in_a_move = predecessors | {move.successor for move in in_progress}
@@ -49,7 +54,9 @@ def running_pipeline(plan: Plan, preemption: Preemption | None, unmovable: Set[s
         is_preempted = preemption is not None and replica.uid in preemption.replicas
         is_stopping = plan.specs.suspended or is_preempted or not replica.live or replica in deleted
         role = plan.desired.role_of(replica)
-        is_steady = plan.node_health.is_up(replica) and replica not in in_a_move and replica.uid not in unmovable
+        is_steady = (
+            plan.node_health.is_up(replica) and replica not in in_a_move and replica.uid not in unmovable
+        )
         replicas.append(
             RunningReplica(
                 uid=replica.uid,
@@ -58,7 +65,9 @@ def running_pipeline(plan: Plan, preemption: Preemption | None, unmovable: Set[s
                 devices=sum(part.devices for part in replica.parts),
                 is_ready=replica.ready,
                 is_leaving=is_stopping or replica in predecessors,
-                successor_units=moves.successor_units(replica, role) if role and may_move and is_steady else (),
+                successor_units=moves.successor_units(replica, role)
+                if role and may_move and is_steady
+                else (),
                 neighbours=[Neighbour(part.stage_ids, part.node, linked) for part in replica.parts],
                 moved_at=replica.created if replica.predecessor and replica.pods else None,
                 moved_from=replica.moved_from,

@@ -1,6 +1,6 @@
 """What the scheduler knows of a running pipeline, in order to move or preempt its replicas."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from datetime import datetime
 from typing import NamedTuple, TypeAlias
 
@@ -46,6 +46,12 @@ class RunningPipeline(NamedTuple):
     @property
     def nodes(self) -> set[str]:
         return {node for replica in self.replicas for node, _ in replica.locations}
+
+    @property
+    def summary(self) -> Hashable:
+        """A value that changes when the pipeline could give up other capacity than before."""
+        states = ((one.uid, one.is_ready, one.is_leaving, bool(one.successor_units)) for one in self.replicas)
+        return self.priority, frozenset(states)
 
     def replica(self, uid: str) -> RunningReplica | None:
         return next((replica for replica in self.replicas if replica.uid == uid), None)

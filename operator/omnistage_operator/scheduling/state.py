@@ -36,7 +36,7 @@ class Order(NamedTuple):
 
 @dataclass
 class SchedulingState:
-    """What decisions know beside the inventory. A decision only reads it, and its caller records the result."""
+    """What decisions know beside the inventory. A decision only reads it. Its caller records the result."""
 
     defragmentation: Defragmentation = field(default_factory=Defragmentation)
     nominations: dict[NamespacedName, Nomination] = field(default_factory=dict)
@@ -60,7 +60,9 @@ class SchedulingState:
     def set_pipeline(self, key: NamespacedName, pipeline: RunningPipeline, now: datetime) -> None:
         """Record a running pipeline, and the moves that created its replicas."""
         self.pipelines[key] = pipeline
-        moves = self.move_times | {replica.uid: replica.moved_at for replica in pipeline.replicas if replica.moved_at}
+        moves = self.move_times | {
+            replica.uid: replica.moved_at for replica in pipeline.replicas if replica.moved_at
+        }
         self.move_times = {uid: began for uid, began in moves.items() if now - began < MOVE_INTERVAL}
 
     def set_nomination(self, key: NamespacedName, nomination: Nomination | None) -> None:
@@ -102,7 +104,7 @@ class SchedulingState:
     def leaving(
         self, inventory: Inventory, nominations: Iterable[Nomination], now: datetime
     ) -> dict[Location, Reservation]:
-        """Return the capacity that will be free soon: of terminating pods, and of the nominations' victims."""
+        """Return what will be free soon: of terminating pods, and of these nominations' victims."""
         locations = [
             (occupant.reservation.node, object_id) for object_id, occupant in inventory.terminating.items()
         ]
@@ -119,7 +121,9 @@ class SchedulingState:
             if not occupant.gone_by or now - occupant.gone_by < TERMINATION_MARGIN
         }
 
-    def reserved(self, nominations: Sequence[Nomination], mover: NamespacedName | None = None) -> list[Reservation]:
+    def reserved(
+        self, nominations: Sequence[Nomination], mover: NamespacedName | None = None
+    ) -> list[Reservation]:
         """Return all that the nominations reserve, with the destinations of all moves but the `mover`'s."""
         reserved = [reservation for nomination in nominations for reservation in nomination.reservations]
         for move in self._moves_to_begin(nominations):
@@ -127,7 +131,9 @@ class SchedulingState:
                 reserved += move.destination
         return reserved
 
-    def available(self, inventory: Inventory, nominations: Sequence[Nomination], key: NamespacedName) -> Inventory:
+    def available(
+        self, inventory: Inventory, nominations: Sequence[Nomination], key: NamespacedName
+    ) -> Inventory:
         """Return the capacity in which a pipeline may be placed beside these nominations.
 
         A nomination that is not firm takes only capacity that is free. So a pipeline that runs on its nodes
@@ -136,7 +142,9 @@ class SchedulingState:
         inventory = inventory.minus(self.reserved([one for one in nominations if one.is_firm], mover=key))
         for reservation in self.reserved([one for one in nominations if not one.is_firm]):
             free = inventory.free.get(reservation.node, {})
-            inventory = inventory.minus([Reservation(reservation.node, amounts.at_most(reservation.amounts, free))])
+            inventory = inventory.minus(
+                [Reservation(reservation.node, amounts.at_most(reservation.amounts, free))]
+            )
         return inventory
 
     def _moves_to_begin(self, nominations: Iterable[Nomination]) -> Iterator[Displacement]:

@@ -79,7 +79,9 @@ def shortage_of(reservations: Iterable[Reservation], inventory: Inventory) -> Sh
     """Return how much of each resource is missing for these reservations."""
     wanted: Counter[tuple[str, str]] = Counter()
     for reservation in reservations:
-        wanted.update({(reservation.node, name): amount for name, amount in reservation.amounts.items() if amount})
+        wanted.update(
+            {(reservation.node, name): amount for name, amount in reservation.amounts.items() if amount}
+        )
     missing = {key: amount - inventory.free[key[0]].get(key[1], 0) for key, amount in wanted.items()}
     return {key: amount for key, amount in missing.items() if amount > 0}
 
@@ -97,7 +99,9 @@ class _TargetSearch:
         targets = self._targets([], sorted(feasible, key=self._closeness))
         return sorted(itertools.islice(targets, _NODES_COMPARED), key=lambda target: target.order)
 
-    def extended(self, target: Target, unit: PlacementUnit, shortlist: Sequence[Candidate]) -> Iterator[Target]:
+    def extended(
+        self, target: Target, unit: PlacementUnit, shortlist: Sequence[Candidate]
+    ) -> Iterator[Target]:
         """Yield the target with the unit added, on a shortlisted node or on one that the target frees."""
         nodes = {candidate.node for candidate in (*target.candidates, *shortlist)}
         nodes |= {node for node, _ in freed_by(target.clearance.displacements)}

@@ -85,7 +85,9 @@ class VictimSelector:
         ]
         movable = [resident for resident in residents if self._may_move(resident)]
         options = self._evictions(residents, nodes, shortage)
-        if evictions.remaining(shortage, [*options, *(resident.displacement("Move") for resident in movable)]):
+        if evictions.remaining(
+            shortage, [*options, *(resident.displacement("Move") for resident in movable)]
+        ):
             return None
         moves = self._moves(movable, target, shortage)
         moved = freed_by(moves)
@@ -95,7 +97,9 @@ class VictimSelector:
         if evicted is None:
             return None
         # A pipeline that is stopped frees its replicas by itself.
-        stopped = [self._stop(victim.pipeline) for victim in evicted if victim.pipeline and victim.kind == "Pipeline"]
+        stopped = [
+            self._stop(victim.pipeline) for victim in evicted if victim.pipeline and victim.kind == "Pipeline"
+        ]
         others = [victim for victim in (*moves, *evicted) if victim.kind != "Pipeline"]
         stopped_keys = {victim.pipeline for victim in stopped}
         others = [victim for victim in others if victim.pipeline not in stopped_keys]
@@ -103,7 +107,9 @@ class VictimSelector:
 
     def evictable(self, nodes: Set[str]) -> list[Reservation]:
         """Return all the capacity on these nodes that evictions could free."""
-        residents = (one for one in self._residents_on(nodes) if self._rules.may_preempt(one.pipeline.priority))
+        residents = (
+            one for one in self._residents_on(nodes) if self._rules.may_preempt(one.pipeline.priority)
+        )
         victims = [*(resident.displacement("Replica") for resident in residents), *self._pods_on(nodes)]
         return list(freed_by(victims).values())
 
@@ -189,12 +195,18 @@ class VictimSelector:
 
     # Evictions.
 
-    def _evictions(self, residents: Iterable[_Resident], nodes: Set[str], shortage: Shortage) -> list[Displacement]:
+    def _evictions(
+        self, residents: Iterable[_Resident], nodes: Set[str], shortage: Shortage
+    ) -> list[Displacement]:
         """Return each eviction that would relieve the shortage."""
-        preemptible = [resident for resident in residents if self._rules.may_preempt(resident.pipeline.priority)]
+        preemptible = [
+            resident for resident in residents if self._rules.may_preempt(resident.pipeline.priority)
+        ]
         replicas = [resident.displacement("Replica") for resident in preemptible]
         pods = [
-            pod for pod in self._pods_on(nodes) if any(evictions.relieves(held, shortage) for held in pod.frees.values())
+            pod
+            for pod in self._pods_on(nodes)
+            if any(evictions.relieves(held, shortage) for held in pod.frees.values())
         ]
         return [
             *(replica for replica in replicas if self._keeps_roles_serving([replica])),
@@ -224,7 +236,13 @@ class VictimSelector:
         for location, occupant in self._occupants_on(nodes):
             node, (kind, *_) = location
             is_managed = occupant.owner in self._pipelines or occupant.owner == self._rules.pipeline
-            if kind != "Pod" or is_managed or occupant.is_permanent or occupant.gone_by or location in self._leaving:
+            if (
+                kind != "Pod"
+                or is_managed
+                or occupant.is_permanent
+                or occupant.gone_by
+                or location in self._leaving
+            ):
                 continue
             priority = occupant.priority
             if priority is None:

@@ -46,7 +46,9 @@ def for_invalid_spec(specs: EffectiveSpecs, observed: ObservedState) -> StatusRe
         omni_stage["spec"]["replicas"] * parts_per_replica.get(kube.name_of(omni_stage), 1)
         for omni_stage in observed.of_kind("OmniStage")
     )
-    return StatusReport(conditions.for_invalid_spec(specs, observed), _pod_fields(observed, wanted_parts) | {"queue": None})
+    return StatusReport(
+        conditions.for_invalid_spec(specs, observed), _pod_fields(observed, wanted_parts) | {"queue": None}
+    )
 
 
 def updated_status(before: PipelineStatus, report: StatusReport, body: Json, now: datetime) -> PipelineStatus:

@@ -97,7 +97,9 @@ def _by_node(reservations: Sequence[Reservation]) -> list[NodeReservation]:
     return [
         NodeReservation(
             node=node,
-            resources={name: amounts.format_exact(name, amount) for name, amount in sorted(total.items()) if amount},
+            resources={
+                name: amounts.format_exact(name, amount) for name, amount in sorted(total.items()) if amount
+            },
         )
         for node, total in sorted(totals.items())
     ]
