@@ -118,10 +118,7 @@ def _backfill(
 
 def _could_move(candidate: Candidate, nomination: Nomination, inventory: Inventory) -> bool:
     """Return whether the unit could run on the same vendor on a node that is not nominated."""
-    if any(
-        claim in inventory.volumes and not inventory.volumes[claim].is_multi_node
-        for claim in candidate.need.volumes
-    ):
+    if any(map(inventory.is_single_node_claim, candidate.need.volumes)):
         return False
     return any(
         other.node not in nomination.nodes

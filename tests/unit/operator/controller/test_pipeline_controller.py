@@ -18,7 +18,7 @@ from tests.support.operator import virtual_time
 from tests.support.operator.fake_api_server import FakeApiServer, running_controller, until_idle
 from tests.support.runtime.waits import until
 
-URGENT = {"kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 10}
+URGENT = {"kind": "PriorityClass", "metadata": {"name": "urgent"}, "value": 10, "preemptionPolicy": "Never"}
 
 
 @pytest.fixture(autouse=True)
@@ -107,8 +107,11 @@ async def test_an_error_in_planning_one_waiting_pipeline_stops_no_other(monkeypa
         await until(lambda: server.stage_pods("good"))
 
 
-@pytest.mark.parametrize("others_want", [1, 2], ids=["first in the queue", "last in the queue"])
-async def test_a_freed_device_costs_work_only_for_the_pipeline_that_gets_it(others_want, planned):
+@pytest.mark.parametrize("others_want", [1, 3], ids=["first in the queue", "last in the queue"])
+async def test_a_freed_device_costs_work_only_for_its_pipeline_and_the_front_of_the_queue(
+    others_want, planned, monkeypatch
+):
+    monkeypatch.setattr(scheduler, "_FRONT_OF_QUEUE", 2)
     others = [wanting(f"other-{index}", others_want) for index in range(5)]
     queue = [wanting("lucky"), *others] if others_want == 1 else [*others, wanting("lucky")]
     tenants = [tenant(name, "a", {GPU: 1}) for name in ("t", "u")]
@@ -119,7 +122,7 @@ async def test_a_freed_device_costs_work_only_for_the_pipeline_that_gets_it(othe
         server.remove("Pod", "t")
         await until(lambda: server.stage_pods("lucky"))
         await until_idle(controller, server)
-    assert set(planned) == {"lucky"}
+    assert set(planned) <= {"lucky", "other-0", "other-1"}
 
 
 async def test_at_rest_a_resync_sends_no_request(monkeypatch, planned):
