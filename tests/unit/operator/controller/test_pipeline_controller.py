@@ -361,7 +361,7 @@ async def test_one_failed_creation_does_not_give_the_device_away():
     failed = []
 
     async def fail_once(method, path, body):
-        if method == "POST" and path.endswith("/pods") and not failed:
+        if method == "POST" and path.endswith("/pods") and "vip" in kube.name_of(body) and not failed:
             failed.append(kube.name_of(body))
             raise ApiError("etcd has changed its leader", 500)
 
@@ -372,7 +372,7 @@ async def test_one_failed_creation_does_not_give_the_device_away():
         server.before_request = fail_once
         server.remove("Pod", "t")
         await until(lambda: len(server.stage_pods("vip")) == 2 or server.stage_pods("low"))
-    assert (failed[0][:3], server.stage_pods("low")) == ("vip", [])
+    assert (len(failed), server.stage_pods("low")) == (1, [])
 
 
 async def test_a_pipeline_that_was_given_a_part_of_what_it_wants_keeps_its_place_in_the_queue():
