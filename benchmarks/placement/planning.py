@@ -1,48 +1,106 @@
-"""How the time to plan grows with the cluster"""
+"""How the time of one decision grows with the cluster"""
 
 import functools
-import random
+import itertools
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
 
 from benchmarks import comparison
 from benchmarks.figures import Goal
 from omnistage_api import Json, loader
-from omnistage_operator.dry_run import preview
+from omnistage_operator.capacity.cache import CapacityCache
+from omnistage_operator.capacity.inventory import Inventory
+from omnistage_operator.desired import states
+from omnistage_operator.observed import ObservedState
+from omnistage_operator.rollout import queueing_hints
+from omnistage_operator.rollout.effective_specs import EffectiveSpecs
+from omnistage_operator.rollout.planner import Planner
 from tests.support import objects
-from tests.support.operator import simulated_cluster
+from tests.support.operator.simulated_cluster import SETTINGS
+from tests.support.placement import large_clusters
 
 _SIZES = (5000, 500)
 _ROUNDS = 6
-_CASES = {
-    "fits": objects.pipeline(count=3, sizing={0: {"tensor_parallel_size": 4}}),
-    "does not fit": objects.pipeline(count=3, sizing={2: {"tensor_parallel_size": 8}}),
-}
+_SECONDS_PER_ROUND = 0.3
+_MEASURE = "CPU ms"
 
 
-def _fleet(size: int) -> Iterator[Json]:
-    """Yield nodes of several products and zones, each with a pod that uses a part of it."""
-    dice = random.Random(size)
-    for index in range(size):
-        labels = {"topology.kubernetes.io/zone": dice.choice("abc"), "kubernetes.io/hostname": f"n{index}"}
-        yield objects.gpus(f"n{index}", dice.choice(sorted(objects.CARDS)), 8, labels)
-        yield objects.tenant(
-            f"t{index}", f"n{index}", {objects.GPU: dice.randint(1, 8), "cpu": dice.randint(1, 15)}
-        )
+class _Cluster:
+    """A warm capacity cache, to which each call of `pod_event` adds a pod, or from which it removes it."""
+
+    def __init__(self, size: int) -> None:
+        self._cache = CapacityCache(SETTINGS.table, complete=True)
+        for body in itertools.chain(large_clusters.nodes(size), large_clusters.pods(size)):
+            self._cache.see(body)
+        self._pod = large_clusters.pod("job", large_clusters.node_name(size // 2), {"cpu": "100m"})
+        self._node = next(large_clusters.nodes(size))
+        self._is_gone = itertools.cycle([False, True])
+        self._inventory = self._cache.inventory()
+
+    def pod_event(self) -> Inventory:
+        return self._event(self._pod)
+
+    def node_event(self) -> Inventory:
+        return self._event(self._node)
+
+    def _event(self, body: Json) -> Inventory:
+        """Return the inventory after an event, with the work that the scheduler does for every change."""
+        self._cache.see(body, gone=next(self._is_gone))
+        before = self._inventory
+        self._inventory = self._cache.inventory()
+        queueing_hints.increase_between(before, self._inventory)
+        return self._inventory
 
 
 def measure() -> Iterator[Json]:
-    fleets = {f"{size:,} nodes": list(_fleet(size)) for size in _SIZES}
-    for case in _CASES:
-        measurements = comparison.alternate(fleets, _ROUNDS, functools.partial(_run, case))
-        yield from comparison.rows(case, measurements, {"CPU seconds": Goal("at most", 12)})
-
-
-def _run(case: str, fleet: list[Json], _: int) -> comparison.Measurement:
-    began = time.process_time()
-    (result,) = preview.for_pipelines(
-        [loader.parse(_CASES[case])], simulated_cluster.SETTINGS, simulated_cluster.inventory_of(*fleet)
+    clusters = {f"{size:,} nodes": _Cluster(size) for size in _SIZES}
+    fitting = _planner(objects.pipeline(count=3, sizing={0: {"tensor_parallel_size": 4}}))
+    too_large = _planner(objects.pipeline(count=3, sizing={2: {"tensor_parallel_size": 8}}))
+    replicated = _planner(objects.pipeline(count=1, sizing={0: {"num_replicas": 64}}))
+    decisions: dict[str, Callable[[_Cluster], None]] = {
+        "3 stages fit": lambda cluster: _place(fitting, cluster.pod_event()),
+        "3 stages do not fit": lambda cluster: _explain(too_large, cluster.pod_event()),
+        "64 replicas fit": lambda cluster: _place(replicated, cluster.pod_event()),
+    }
+    for work, decide in decisions.items():
+        yield from _rows(work, clusters, decide, Goal("at most", 2))
+    yield from _rows(
+        "3 stages fit, after a node joins or leaves",
+        clusters,
+        lambda cluster: _place(fitting, cluster.node_event()),
+        goal=None,
     )
-    if result.placed != (case == "fits"):
-        raise RuntimeError(f"The case {case!r} is not what it says: {result.reasons}")
-    return {"CPU seconds": time.process_time() - began}
+
+
+def _rows(
+    work: str, clusters: dict[str, _Cluster], decide: Callable[[_Cluster], None], goal: Goal | None
+) -> Iterator[Json]:
+    measurements = comparison.alternate(clusters, _ROUNDS, functools.partial(_mean_time, decide))
+    return comparison.rows(work, measurements, {_MEASURE: goal})
+
+
+def _mean_time(decide: Callable[[_Cluster], None], cluster: _Cluster, _: int) -> comparison.Measurement:
+    began = time.process_time()
+    count = 0
+    while time.process_time() - began < _SECONDS_PER_ROUND:
+        decide(cluster)
+        count += 1
+    return {_MEASURE: (time.process_time() - began) / count * 1000}
+
+
+def _planner(manifest: Json) -> Planner:
+    nothing = ObservedState()
+    specs = EffectiveSpecs(states.for_pipeline(loader.parse(manifest), SETTINGS, nothing))
+    return Planner(specs, SETTINGS, nothing, datetime.now(UTC))
+
+
+def _place(planner: Planner, inventory: Inventory) -> None:
+    if planner.plan(inventory).actions.unplaced:
+        raise RuntimeError("The pipeline was meant to fit.")
+
+
+def _explain(planner: Planner, inventory: Inventory) -> None:
+    issues = [issue for explain in planner.plan(inventory).actions.unplaced for issue in explain()]
+    if not issues:
+        raise RuntimeError("The pipeline was not meant to fit.")

@@ -4,13 +4,14 @@ import argparse
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import BinaryIO, TypeVar
 
 from omnistage.errors import INVALID, CommandError
 from omnistage_api import Json, loader, yaml_io
 from omnistage_api.errors import ManifestError
 from omnistage_api.v1alpha1.pipeline import OmniPipeline
 
+_Data = TypeVar("_Data")
 _Parsed = TypeVar("_Parsed")
 
 
@@ -43,17 +44,22 @@ def _stage_overrides(text: str) -> Json:
 
 def read(name: str, parse: Callable[[bytes], _Parsed], limit: int = yaml_io.MAX_BYTES) -> _Parsed:
     """Read and parse a file of at most `limit` bytes. The name `-` means standard input."""
-    try:
-        with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
-            data = file.read(limit + 1)
-    except OSError as error:
-        raise CommandError(f"{name}: {error.strerror}", INVALID) from None
+    data = stream(name, lambda file: file.read(limit + 1))
     if len(data) > limit:
         raise CommandError(f"{name}: the file is larger than {limit >> 20} MiB", INVALID)
     return parse_data(name, data, parse)
 
 
-def parse_data(name: str, data: bytes, parse: Callable[[bytes], _Parsed]) -> _Parsed:
+def stream(name: str, parse: Callable[[BinaryIO], _Parsed]) -> _Parsed:
+    """Open a file of any size, and return what `parse` reads from it. The name `-` means standard input."""
+    try:
+        with sys.stdin.buffer if name == "-" else Path(name).open("rb") as file:
+            return parse_data(name, file, parse)
+    except OSError as error:
+        raise CommandError(f"{name}: {error.strerror}", INVALID) from None
+
+
+def parse_data(name: str, data: _Data, parse: Callable[[_Data], _Parsed]) -> _Parsed:
     """Return `parse(data)`. Its problems are reported as those of the file `name`."""
     try:
         return parse(data)

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 from collections.abc import Sequence
+from typing import BinaryIO
 
 from omnistage import files
 from omnistage_api.errors import ManifestError, Problem
@@ -22,7 +23,7 @@ def snapshot(
 ) -> snapshots.Snapshot:
     """Return the snapshot in `--cluster`, or else read the cluster, with what a plan of `planned` needs."""
     if options.cluster:
-        return files.read(options.cluster, lambda data: _load(data, table), snapshots.MAX_BYTES)
+        return files.stream(options.cluster, lambda file: _load(file, table))
     # The Kubernetes client takes a second to import, and a snapshot in a file does not need it.
     from omnistage import live_snapshot
 
@@ -31,8 +32,8 @@ def snapshot(
     return asyncio.run(live_snapshot.for_fleet(table, options.context))
 
 
-def _load(data: bytes, table: devices.DeviceTable) -> snapshots.Snapshot:
-    loaded = snapshots.load(data, table)
+def _load(file: BinaryIO, table: devices.DeviceTable) -> snapshots.Snapshot:
+    loaded = snapshots.load(file, table)
     try:
         waiting.in_queue_order(loaded.pipelines, loaded.inventory.priority_classes)
     except (AttributeError, LookupError, TypeError, ValueError):

@@ -19,17 +19,20 @@ _Slices: TypeAlias = Sequence[int]
 class FreeCapacity(Mapping[str, Amounts]):
     """An immutable mapping from a node's name to its free amounts."""
 
-    def __init__(self, by_node: NodeMap[Amounts], slices: Mapping[str, _Slices], overbooked: NodeSet) -> None:
+    def __init__(
+        self, by_node: NodeMap[Amounts], slices: Mapping[str, _Slices], overbooked: Mapping[str, int]
+    ) -> None:
         self._by_node = by_node
         self._numbering = by_node.numbering
         self._slices = slices
         self._overbooked = overbooked
+        """By resource, the bits of the nodes whose free amount is negative."""
         self._comparisons: dict[tuple[str, int], NodeSet] = {}
 
     @classmethod
     def of(cls, numbering: NodeNumbering, free: Mapping[str, Amounts]) -> "FreeCapacity":
         nothing: NodeMap[Amounts] = node_sets.node_map(numbering, ({} for _ in numbering.names))
-        return cls(nothing, {}, numbering.set_of([])).updated(free)
+        return cls(nothing, {}, {}).updated(free)
 
     def __getitem__(self, name: str) -> Amounts:
         return self._by_node[name]
@@ -45,11 +48,15 @@ class FreeCapacity(Mapping[str, Amounts]):
         if not changes:
             return self
         changed: dict[str, list[int]] = {}
+        overbooked = dict(self._overbooked)
         for name, free in changes.items():
             node_bit = 1 << self._numbering.numbers[name]
             before = self._by_node[name]
             for resource, amount in free.items():
-                flipped = max(amount, 0) ^ max(before.get(resource, 0), 0)
+                old_amount = before.get(resource, 0)
+                if (amount < 0) != (old_amount < 0):
+                    overbooked[resource] = overbooked.get(resource, 0) ^ node_bit
+                flipped = max(amount, 0) ^ max(old_amount, 0)
                 if not flipped:
                     continue
                 if resource not in changed:
@@ -58,10 +65,6 @@ class FreeCapacity(Mapping[str, Amounts]):
                 slices += [0] * (flipped.bit_length() - len(slices))
                 for digit in node_sets.set_bits(flipped):
                     slices[digit] ^= node_bit
-        overbooked = self._overbooked - self._numbering.set_of(changes)
-        overbooked |= self._numbering.set_of(
-            name for name, free in changes.items() if min(free.values(), default=0) < 0
-        )
         return FreeCapacity(self._by_node.updated(changes), {**self._slices, **changed}, overbooked)
 
     def changed_since(self, earlier: "FreeCapacity") -> Iterator[str]:
@@ -83,8 +86,11 @@ class FreeCapacity(Mapping[str, Amounts]):
     def split_by_amount(self, nodes: NodeSet, resources: Sequence[str]) -> list[NodeSet]:
         """Return parts of `nodes`, in each of which the free amounts of these resources are the same."""
         slices = (bits for resource in resources for bits in self._slices.get(resource, ()))
-        parts = (nodes - self._overbooked).split(NodeSet(self._numbering, bits) for bits in slices if bits)
-        return [*parts, *(self._numbering.set_of([name]) for name in nodes & self._overbooked)]
+        overbooked = nodes & self._numbering.union(
+            NodeSet(self._numbering, self._overbooked.get(resource, 0)) for resource in resources
+        )
+        parts = (nodes - overbooked).split(NodeSet(self._numbering, bits) for bits in slices if bits)
+        return [*parts, *(self._numbering.set_of([name]) for name in overbooked)]
 
     def _at_least(self, resource: str, amount: int) -> NodeSet:
         slices = self._slices.get(resource, ())

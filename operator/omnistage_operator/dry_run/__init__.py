@@ -6,5 +6,6 @@ Modules, from the top layer down:
 
 - `preview`: where a manifest's pods would run and what would be created, or why it does not fit.
 - `forecasts`: how a change would be rolled out to a running pipeline.
-- `snapshots`: reads a cluster's objects from the output of `kubectl get`.
+- `snapshots`: the state of a cluster, read from a file.
+- `listings`: reads the objects in the output of `kubectl get`, one at a time.
 """
