@@ -105,3 +105,37 @@ rows:
         queries:
           reconcile: histogram_quantile(0.95, sum by (le) (rate(omnistage_operator_reconcile_seconds_bucket[WINDOW])))
           placement: histogram_quantile(0.95, sum by (le) (rate(omnistage_operator_placement_seconds_bucket[WINDOW])))
+  - title: Scheduler, for the whole cluster
+    panels:
+      - title: Devices
+        about: Reserved devices are idle, and kept for a waiting pipeline. Unavailable ones are on cordoned or unready nodes.
+        unit: none
+        queries:
+          "{{product}} {{state}}": max by (platform, product, state) (omnistage_scheduler_devices)
+      - title: Fragmented devices
+        about: Free cards on nodes that are partly in use. A pod that needs a whole node cannot use them.
+        unit: none
+        queries:
+          "{{product}}": max by (platform, product) (omnistage_scheduler_fragmented_devices)
+      - title: Pipelines in the queue
+        about: By what they wait for. `omnistage fleet` lists them, each with its reason.
+        unit: none
+        queries:
+          "{{waiting_for}}": max by (waiting_for) (omnistage_scheduler_queue_length)
+      - title: Time in the queue
+        about: The percentiles are of the pipelines that were placed in the last hour, after they had waited.
+        unit: s
+        queries:
+          p50: histogram_quantile(0.5, sum by (le) (rate(omnistage_scheduler_queue_wait_seconds_bucket[1h])))
+          p95: histogram_quantile(0.95, sum by (le) (rate(omnistage_scheduler_queue_wait_seconds_bucket[1h])))
+          longest current wait: max(omnistage_scheduler_longest_wait_seconds)
+      - title: Preemptions in the last hour
+        about: Pipelines that were stopped, pipelines that lost surplus replicas, and pods of other workloads.
+        unit: none
+        queries:
+          "{{scope}}": sum by (scope) (increase(omnistage_scheduler_preemptions_total[1h]))
+      - title: Moves in the last hour
+        about: Replicas that were moved to another node, so that a waiting pipeline would fit.
+        unit: none
+        queries:
+          "{{outcome}}": sum by (outcome) (increase(omnistage_scheduler_moves_total[1h]))

@@ -13,7 +13,6 @@ import contextlib
 import itertools
 import logging
 import threading
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -21,6 +20,7 @@ from omnistage_api import Json
 from omnistage_api.v1alpha1.status import PipelineStatus
 from omnistage_operator import kube
 from omnistage_operator.capacity import cache, usage
+from omnistage_operator.capacity.inventory import Inventory
 from omnistage_operator.capacity.usage import NamespacedName
 from omnistage_operator.controller import disruption_budgets, gateway_polling, metrics, snapshots
 from omnistage_operator.controller.api_client import ApiClient, ApiError
@@ -96,12 +96,13 @@ class PipelineController:
         marks = (self._last_dispatch, self._scheduler.deciding_since)
         return any(mark is not None and self._now() - mark > _STUCK_SECONDS for mark in marks)
 
-    def conditions(self) -> Iterator[tuple[str, str, Json]]:
-        """Yield the conditions of all pipelines, each with its pipeline's namespace and name."""
-        for key, state in self._pipelines.items():
-            pipeline = self.informer.pipeline(key) or {}
-            for condition in pipeline.get("status", {}).get("conditions", []):
-                yield key[0], state.name, condition
+    def pipelines(self) -> list[Json]:
+        """Return the OmniPipelines that the operator serves."""
+        return list(filter(None, map(self.informer.pipeline, self._pipelines)))
+
+    def inventory(self) -> Inventory:
+        """Return the capacity that no pod uses."""
+        return self._capacity.cache.inventory()
 
     def see(self, body: Json, gone: bool = False) -> None:
         """Record a watch event, and enqueue the pipelines that it concerns."""

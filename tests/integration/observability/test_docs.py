@@ -68,6 +68,6 @@ def test_each_query_names_only_metrics_and_labels_that_exist():
         for name, _ in chart.selectors(query):
             kind, labels = known[name.removesuffix("_bucket")]
             assert name.endswith("_bucket") == (kind == "histogram"), query
-            assert (f"rate({name}" in query) == (kind != "gauge"), query
+            assert (f"rate({name}" in query or f"increase({name}" in query) == (kind != "gauge"), query
             there |= labels | ({"le"} if kind == "histogram" else set())
         assert chart.labels(query) <= there, query

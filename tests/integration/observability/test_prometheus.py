@@ -117,6 +117,7 @@ async def test_each_pod_is_scraped_once_and_every_query_has_data(tmp_path, proxy
             await until(lambda: len(server.query("up == 1")) >= 5, WAIT_SECONDS)
             check_targets(server, space)
             space.kubectl("scale", f"omnistage/{kube.name(space.list('omnistages')[-1])}", "--replicas=2")
+            wait_in_the_queue(space)
             async with in_process.client(url) as client:
                 for _ in range(15):
                     await client.audio.speech.create(model="piper", voice="default", input=TEXT)
@@ -131,6 +132,14 @@ async def test_each_pod_is_scraped_once_and_every_query_has_data(tmp_path, proxy
                 selector, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
                 offered = server.get(f"label/{label}/values", **{"match[]": filled(selector, "")})
                 assert offered == {"namespace": [NAMESPACE], "pipeline": ["demo", "voice"]}[label]
+
+
+def wait_in_the_queue(space):
+    """Have a second cell wait for devices, and then add a node for it."""
+    space.apply(objects.cells(replicas=2))
+    space.until(lambda: space.status().get("queue"))
+    installation.add_node(space.http, objects.node("b", {objects.GPU: 2}))
+    space.condition("Degraded", "Healthy")
 
 
 def check_targets(server, space):

@@ -1,15 +1,14 @@
 """`omnistage fleet`, against snapshots and a fake API server."""
 
 import json
-from datetime import UTC, datetime, timedelta
 
 import pytest
 import yaml
 
 from omnistage.main import main
-from omnistage_operator import kube
 from tests.support.devices import fleet as device_nodes
 from tests.support.objects import GPU, dra_slice, gpus, node, pipeline, tenant
+from tests.support.operator.queue_status import waiting
 
 H100 = "H100, 80 GB"
 STATES = ("total", "used", "reserved", "free", "unavailable", "fragmented")
@@ -42,23 +41,6 @@ def place(tmp_path, capsys):
         return list(yaml.safe_load_all(capsys.readouterr().out))
 
     return run
-
-
-def waiting(name, created="2030-01-01", position=1, priority_class=None, reserved=None, namespace="team"):
-    body = pipeline(name, **({"priorityClassName": priority_class} if priority_class else {}))
-    body["metadata"] |= {"namespace": namespace, "creationTimestamp": f"{created}T00:00:00Z"}
-    queue = {
-        "position": position,
-        "since": kube.timestamp(datetime.now(UTC) - timedelta(hours=5)),
-        "waitingFor": "Reservation" if reserved else "Capacity",
-        "message": "It waits for capacity.",
-        "reservations": [
-            {"node": node_name, "resources": {GPU: str(count), "cpu": "2"}}
-            for node_name, count in (reserved or {}).items()
-        ],
-    }
-    placed = {"type": "Placed", "status": "False", "reason": "NoRoom", "message": f"{name} needs 8 devices."}
-    return body | {"status": {"queue": queue, "conditions": [placed]}}
 
 
 def priority_class(name, value):

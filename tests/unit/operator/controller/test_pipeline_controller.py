@@ -306,7 +306,7 @@ async def test_a_relist_finds_the_deletions_that_the_watches_missed():
         del server.objects["Pod", "default", kube.name_of(pod)]
         await controller.relist()
         await until(lambda: server.stage_pods("second"))
-        assert {name for _, name, _ in controller.conditions()} <= {"second"}
+        assert [kube.name_of(body) for body in controller.pipelines()] == ["second"]
 
 
 def test_a_controller_counts_as_stuck_only_once_its_loop_has_stopped():
