@@ -29,6 +29,9 @@ def of_pool(pool: DevicePool, inventory: Inventory) -> dict[Holder, int]:
             held[Holder("OmniPipeline", *occupant.owner)] += amount
         else:
             held[Holder("Pod", namespace, name)] += amount + _extra_shares(pool, occupant.reservation)
+    for claim, claimed in inventory.foreign_claims.get(pool.node.name, {}).items():
+        if amount := claimed.get(pool.offer.pool):
+            held[Holder("ResourceClaim", *claim)] += amount
     return {holder: held[holder] // UNIT for holder in sorted(held, key=lambda key: (-held[key], key))}
 
 

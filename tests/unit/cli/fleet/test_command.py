@@ -121,7 +121,7 @@ def test_dra_devices_are_held_through_claims(report, place):
     entries = {entry["product"]: entry for entry in report(*machine, claim, *running)["nodes"]}
     assert counts(entries[H100]) == {"total": 3, "used": 2, "free": 1, "fragmented": 1}
     assert counts(entries["L4, 24 GB"]) == {"total": 1, "free": 1}
-    assert held(entries[H100]) == [("OmniPipeline", "demo", 1)]
+    assert held(entries[H100]) == [("OmniPipeline", "demo", 1), ("ResourceClaim", "train", 1)]
 
 
 def test_a_pipeline_whose_label_is_shortened_is_shown_by_its_name(report, place):
