@@ -67,7 +67,8 @@ def find(
         if not best_alone[unit]:
             return None
     first, *rest = sorted(units, key=lambda unit: -unit.options[0].group.devices)
-    beam = best_alone[first][:_BEAM_WIDTH]
+    # A victim that is costly for one unit may free the nodes of the others too, so the first step keeps more.
+    beam = best_alone[first][:_NODES_KEPT]
     for unit in rest:
         shortlist = [target.candidates[0] for target in best_alone[unit][: _NODES_KEPT + len(units)]]
         extended = [longer for target in beam for longer in search.extended(target, unit, shortlist)]
