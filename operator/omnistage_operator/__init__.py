@@ -12,6 +12,7 @@ Modules, from the top layer down:
 - `scheduling`: what is reserved, moved or preempted for a pipeline that does not fit.
 - `rollout`: which replicas one reconcile creates and deletes, and when a change is rolled back.
 - `autoscaling`: the replica count that a stage's load calls for.
+- `kueue`: the Workloads with which Kueue admits a pipeline, and the quota that they give.
 - `placement`: chooses the nodes and devices for new replicas.
 - `health`: what is wrong with pods, cells, gateways and nodes.
 - `manifests`: builds the Kubernetes objects that the operator creates.

@@ -60,6 +60,10 @@ CORDONED_AT = f"{GROUP}/cordoned-at"
 """When the operator first saw the pod's node cordoned."""
 EXCLUSIONS = f"{GROUP}/exclusions"
 """A hash of the affinity terms that keep an unpinned pod off unsuitable nodes."""
+POD_SET = f"{GROUP}/pod-set"
+"""The quota that Kueue has admitted for the pod, as `WORKLOAD/POD_SET`."""
+UNRESERVED = f"{GROUP}/unreserved"
+"""Ends the reservation on its node, for as long as Kueue holds the pod back."""
 
 # Annotations of other objects.
 FINGERPRINT = f"{GROUP}/fingerprint"
@@ -75,6 +79,14 @@ APPLIED = f"{GROUP}/applied"
 """A hash of the object as the operator last applied it."""
 RESTART = f"{GROUP}/restart"
 """On a pipeline. A new value makes a new revision."""
+SHAPE = f"{GROUP}/shape"
+"""On a pod set of a Workload, a hash of what its pod may request."""
+
+# Kueue's API, and its label.
+KUEUE = "kueue.x-k8s.io"
+KUEUE_VERSION = "v1beta2"
+QUEUE = f"{KUEUE}/queue-name"
+"""The label of a pipeline that names its LocalQueue."""
 
 # The chart's ClusterRoles.
 GATEWAY_ROLE = "omnistage-gateway"

@@ -12,7 +12,15 @@
   verbs: [update]
 - apiGroups: [resource.k8s.io]
   resources: [resourceclaims]
-  verbs: [create, delete]
+  verbs: [create, patch, delete]
+# A pipeline with Kueue's queue label has Workloads. As their owner, the operator reports whether their pods are ready,
+# and gives their quota back.
+- apiGroups: [kueue.x-k8s.io]
+  resources: [workloads]
+  verbs: [list, watch, create, delete]
+- apiGroups: [kueue.x-k8s.io]
+  resources: [workloads/status]
+  verbs: [patch]
 - apiGroups: [""]
   resources: [pods]
   verbs: [create, patch, delete]

@@ -30,6 +30,10 @@ rules:
   - apiGroups: [resource.k8s.io]
     resources: [resourceslices, resourceclaims]
     verbs: [list, watch]
+  # A pod that Kueue has admitted must run on the nodes of its flavor.
+  - apiGroups: [kueue.x-k8s.io]
+    resources: [resourceflavors]
+    verbs: [list]
   # This role owns the pipelines' PodDisruptionBudgets, so that they are deleted with the release.
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [clusterroles]

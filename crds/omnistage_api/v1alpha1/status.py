@@ -63,6 +63,9 @@ class Reason(StrEnum):
     PREEMPTING = "Preempting"
     DEFRAGMENTING = "Defragmenting"
     MOVING = "Moving"
+    WAITING_FOR_ADMISSION = "WaitingForAdmission"
+    EVICTED = "Evicted"
+    KUEUE_MISSING = "KueueMissing"
 
 
 class Condition(base.StatusModel):

@@ -34,6 +34,8 @@ def pod_reservation(pod: Json) -> Reservation | None:
     spec = pod["spec"]
     annotations = metadata.get("annotations") or {}
     node = spec.get("nodeName") or annotations.get(names.NODE, "")
+    if names.UNRESERVED in annotations and is_gated_by_kueue(pod):
+        node = ""
     is_stage_pod = owning_pipeline(pod) is not None
     if not (node or is_stage_pod):
         return None
@@ -55,11 +57,18 @@ def claim_reservation(claim: Json) -> Reservation | None:
         return None
     request = claim["spec"]["devices"]["requests"][0]["exactly"]
     usage = quotas.device_usage(request["deviceClassName"], request["count"], claimed=True)
+    is_unreserved = names.UNRESERVED in annotations and not (claim.get("status") or {}).get("allocation")
     return Reservation(
-        node=annotations[names.NODE],
+        node="" if is_unreserved else annotations[names.NODE],
         amounts={annotations[names.POOL]: request["count"] * amounts.UNIT},
         charge=quotas.QuotaCharge(claim["metadata"]["namespace"], None, usage),
     )
+
+
+def is_gated_by_kueue(pod: Json) -> bool:
+    """Return whether the pod has one of Kueue's scheduling gates."""
+    gates = pod["spec"].get("schedulingGates") or []
+    return any(gate["name"].startswith(f"{names.KUEUE}/") for gate in gates)
 
 
 def owning_pipeline(body: Json) -> NamespacedName | None:

@@ -15,6 +15,7 @@ Modules, from the top layer down:
 - `workqueue`: the keys of the pipelines to reconcile.
 - `reconciler`: one reconcile of one pipeline: observe, plan, apply, and write the status.
 - `displacements`: a reconcile's part in moves and preemptions.
+- `kueue_client`: reads Kueue's state for a reconcile, and writes the Workloads.
 - `key_enforcement`: replaces the gateways that lack the required API keys.
 - `gateway_polling`: polls the gateways for the stages that they cannot reach.
 - `retained_work`: asks replicas whether they hold work that a drain could lose.

@@ -16,6 +16,7 @@ import aiohttp
 from kubernetes.aio import client, config
 
 from omnistage_api import GROUP, VERSION, Json
+from omnistage_operator import names
 
 _TIMEOUT_SECONDS = 30.0
 _PAGE_SIZE = 500
@@ -56,13 +57,16 @@ KINDS = {
     "PodDisruptionBudget": ApiResource("policy", "v1", "poddisruptionbudgets"),
     "PriorityClass": ApiResource("scheduling.k8s.io", "v1", "priorityclasses"),
     "ResourceClaim": ApiResource("resource.k8s.io", "v1", "resourceclaims"),
+    "ResourceFlavor": ApiResource(names.KUEUE, names.KUEUE_VERSION, "resourceflavors"),
     "ResourceQuota": ApiResource("", "v1", "resourcequotas"),
     "ResourceSlice": ApiResource("resource.k8s.io", "v1", "resourceslices"),
     "RoleBinding": ApiResource("rbac.authorization.k8s.io", "v1", "rolebindings"),
     "Secret": ApiResource("", "v1", "secrets"),
     "Service": ApiResource("", "v1", "services"),
     "ServiceAccount": ApiResource("", "v1", "serviceaccounts"),
+    "Workload": ApiResource(names.KUEUE, names.KUEUE_VERSION, "workloads"),
 }
+_KUEUE_KINDS = {"ResourceFlavor", "Workload"}
 
 
 class ApiError(Exception):
@@ -141,11 +145,18 @@ class ApiClient:
         return other
 
     async def discover(self) -> None:
-        """Remove from `kinds` those that the cluster lacks. DRA is served from Kubernetes 1.34."""
+        """Update `kinds`. DRA is served from Kubernetes 1.34, and Kueue may be installed at any time."""
         groups = (await self._call("GET", "/apis"))["groups"]
         served = {version["groupVersion"] for group in groups for version in group["versions"]}
         if "resource.k8s.io/v1" not in served:
             self.kinds -= {"ResourceClaim", "ResourceSlice"}
+        kueue = f"{names.KUEUE}/{names.KUEUE_VERSION}"
+        resources = (await self._call("GET", f"/apis/{kueue}"))["resources"] if kueue in served else []
+        # Kueue's CRDs are created one by one.
+        if {resource["kind"] for resource in resources} >= _KUEUE_KINDS:
+            self.kinds |= _KUEUE_KINDS
+        else:
+            self.kinds -= _KUEUE_KINDS
 
     async def get(self, kind: str, namespace: str, name: str) -> Json | None:
         """Return the object, or None if it does not exist."""
@@ -184,10 +195,11 @@ class ApiClient:
             "PATCH", _path_of(body) + subresource, query, body, "application/apply-patch+yaml"
         )
 
-    async def patch(self, body: Json, patch: Json) -> Json:
+    async def patch(self, body: Json, patch: Json, subresource: str = "") -> Json:
         """Send a merge patch. If `patch` has a resourceVersion, this fails when that is out of date."""
         query = {"fieldManager": "omnistage"}
-        return await self._call("PATCH", _path_of(body), query, patch, "application/merge-patch+json")
+        path = _path_of(body) + subresource
+        return await self._call("PATCH", path, query, patch, "application/merge-patch+json")
 
     async def proxy(self, namespace: str, pod: str, port: int, path: str) -> Json:
         """Return a pod's response to a GET through the API server. The operator's role does not allow it."""

@@ -2,10 +2,10 @@
 
 from datetime import datetime
 
-from omnistage_api import Json
+from omnistage_api import GROUP, VERSION, Json
 from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import issues, kube, names
-from omnistage_operator.capacity import amounts
+from omnistage_operator.capacity import amounts, usage
 from omnistage_operator.controller import snapshots
 from omnistage_operator.controller.api_client import ApiClient, ApiError
 from omnistage_operator.controller.events import EventRecorder
@@ -14,6 +14,12 @@ from omnistage_operator.health import startup
 from omnistage_operator.issues import Issue
 from omnistage_operator.observed import ObservedState
 from omnistage_operator.podspec import common
+
+_CHARGED_TWICE = Issue(
+    Reason.CREATE_REFUSED,
+    "Kueue's webhook would queue the stage pods again, though their Workload is admitted. Add "
+    f"OmniStage.{VERSION}.{GROUP} to integrations.externalFrameworks in Kueue's configuration.",
+)
 
 
 class ChildRejectedError(Exception):
@@ -54,6 +60,9 @@ class ChildClient:
         kind = body["kind"]
         name = kube.name_of(body)
         existing = self.observed.find(kind, name)
+        if kind == "OmniStage" and (queue := kube.label(self._pipeline, names.QUEUE)):
+            # Kueue's webhook leaves a pod alone if its owner has a queue.
+            body = common.merge_layers([body, {"metadata": {"labels": {names.QUEUE: queue}}}])
         # The comparison finds edits by others, and the hash finds fields that must be removed.
         body = common.merge_layers([body, {"metadata": {"annotations": {names.APPLIED: names.digest(body)}}}])
         if existing and (kube.is_terminating(existing) or _is_up_to_date(existing, body)):
@@ -78,6 +87,9 @@ class ChildClient:
     async def create(self, body: Json, dry_run: bool = False) -> Json:
         """Create a child, and return it. Raise ChildRejectedError if the API server rejects it."""
         try:
+            has_quota = bool(kube.annotation(body, names.POD_SET))
+            if has_quota and usage.is_gated_by_kueue(await self.api.create(body, dry_run=True)):
+                raise ChildRejectedError(_CHARGED_TWICE)
             return await self.api.create(body, dry_run)
         except ApiError as error:
             if error.is_rejection:

@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 _RELIST_SECONDS = 300
 _RETRY_SECONDS = 2
 _QUIET_SECONDS = 1
+_DISCOVERY_SECONDS = 10
 
 
 class Leader:
@@ -35,6 +36,7 @@ class Leader:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._watch(watches.CLUSTER_WIDE_KINDS, []))
             tasks.create_task(self._watch(watches.NAMESPACED_KINDS, self._settings.namespaces))
+            tasks.create_task(self._watch_kueue())
             tasks.create_task(self._keep_relisting())
             tasks.create_task(self.controller.work())
             tasks.create_task(self.controller.poll_gateways())
@@ -42,6 +44,21 @@ class Leader:
 
     async def _watch(self, kinds: frozenset[str], namespaces: Collection[str]) -> None:
         await watches.run(kinds & self._api.kinds, namespaces, self._on_event)
+
+    async def _watch_kueue(self) -> None:
+        """Watch the Workloads whenever the cluster serves them."""
+        while True:
+            await self._until_kueue(is_served=True)
+            async with asyncio.TaskGroup() as tasks:
+                watching = tasks.create_task(self._watch(watches.KUEUE_KINDS, self._settings.namespaces))
+                await self._until_kueue(is_served=False)
+                watching.cancel()
+
+    async def _until_kueue(self, is_served: bool) -> None:
+        while (self._api.kinds >= watches.KUEUE_KINDS) != is_served:
+            await asyncio.sleep(_DISCOVERY_SECONDS)
+            with contextlib.suppress(ApiError):
+                await self._api.discover()
 
     def _on_event(self, body: Json, event_type: str | None) -> None:
         if body["kind"] == "Event" and event_type not in ("ADDED", "MODIFIED"):
@@ -64,6 +81,7 @@ class Leader:
     async def _relist(self) -> None:
         while True:
             try:
+                await self._api.discover()
                 await self.controller.relist()
                 return
             except ApiError as error:

@@ -19,6 +19,7 @@ from omnistage_operator.controller.children import ChildClient
 from omnistage_operator.controller.displacements import DisplacementSteps, UnmovableUntil
 from omnistage_operator.controller.executor import PlanExecutor
 from omnistage_operator.controller.gateway_polling import GatewayReports
+from omnistage_operator.controller.kueue_client import KueueClient
 from omnistage_operator.controller.replica_executor import ReplicaExecutor
 from omnistage_operator.controller.scheduler import Scheduler
 from omnistage_operator.controller.snapshots import ReconcileSnapshot
@@ -84,6 +85,8 @@ class PipelineReconciler:
         self._old_status = PipelineStatus.model_validate(snapshot.pipeline.get("status", {}))
         self._children = ChildClient(api, snapshot.pipeline, now)
         self._displacements = DisplacementSteps(scheduler, self._key, self._old_status, now)
+        priority = capacity.cache.priority(snapshot.pipeline["spec"].get("priorityClassName"))
+        self._kueue = KueueClient(self._children, snapshot.pipeline, priority, now)
 
     async def run(self) -> ReconcileResult:
         selection = await self._observe()
@@ -123,6 +126,7 @@ class PipelineReconciler:
         # No replacement pod can be built, so the budgets would block a drain for ever.
         for budget in self._children.observed.of_kind("PodDisruptionBudget"):
             await self._children.api.delete(budget)
+        await self._kueue.apply_without_plan()
         return reports.for_invalid_spec(specs, self._children.observed)
 
     async def _converge(self, selection: SpecSelection) -> tuple[StatusReport, bool, Decision[Plan]]:
@@ -139,7 +143,7 @@ class PipelineReconciler:
             paused_batches=creation_backoff.paused_batches(memory.creation_backoffs, self._now),
             now=self._now,
         )
-        planner = await self._displacements.with_moves(prepared.planner)
+        planner = await self._displacements.with_moves(await self._kueue.with_quota(prepared.planner))
         decision = await self._scheduler.plan(self._key, planner, self._is_outdated)
         replicas = ReplicaExecutor(
             self._children, self._scheduler, self._key, memory.creation_backoffs, self._now
@@ -172,6 +176,7 @@ class PipelineReconciler:
             avoided_nodes,
             memory.creation_backoffs,
             attempt and attempt.since,
+            self._kueue.is_missing,
         )
         return StatusReport(states, fields), any(timers), decision
 
@@ -202,7 +207,9 @@ class PipelineReconciler:
             is_complete = await executor.ensure(record) is not None
 
         rejected_batches = [backoff.issue for backoff in replicas.backoffs.values()]
-        blocking_issues = [*executor.issues, *rejected_batches, *await self._placement_issues(plan)]
+        admission_issues = await self._kueue.apply(plan)
+        placement_issues = await self._placement_issues(plan)
+        blocking_issues = [*admission_issues, *executor.issues, *rejected_batches, *placement_issues]
         pod_issues = [*diagnosis.ranked_issues(plan.observed, plan.desired.revision.id), *cell_issues]
         attempt = completion.rollout_attempt(plan, is_complete, result.gateway, pod_issues + blocking_issues)
         rolled_back = attempt.rolled_back if attempt else None

@@ -24,6 +24,7 @@ CHILD_KINDS = (
     "ResourceClaim",
     "PodDisruptionBudget",
     "NetworkPolicy",
+    "Workload",
 )
 
 

@@ -26,7 +26,9 @@ Listener: TypeAlias = Callable[[Json, str | None], None]
 CLUSTER_WIDE_KINDS = frozenset({"OmniPipeline", *cache.READERS})
 """Watched in every namespace."""
 _OTHER_CHILD_KINDS = frozenset(snapshots.CHILD_KINDS) - CLUSTER_WIDE_KINDS
-NAMESPACED_KINDS = _OTHER_CHILD_KINDS | {"HorizontalPodAutoscaler", "Event"}
+KUEUE_KINDS = frozenset({"Workload"})
+"""Watched in the namespaces where pipelines are run, while Kueue is installed."""
+NAMESPACED_KINDS = (_OTHER_CHILD_KINDS - KUEUE_KINDS) | {"HorizontalPodAutoscaler", "Event"}
 """Watched only in the namespaces where pipelines are run."""
 
 _RETRY_SECONDS = 3

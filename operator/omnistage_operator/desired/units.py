@@ -3,6 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from omnistage_api import Json, quantities, wiring
 from omnistage_api.resolution import stage_groups
@@ -12,6 +13,15 @@ from omnistage_operator.capacity import amounts, nodes, quotas, usage
 from omnistage_operator.desired.layouts import LayoutGroup, PodGrouping
 from omnistage_operator.podspec import common, resources, runtimes, stage_pods
 from omnistage_operator.revisions import Revision
+
+
+class Admission(NamedTuple):
+    """What Kueue has admitted one pod for."""
+
+    resource: str
+    """The extended resource of its devices, or empty if it needs none."""
+    layer: Json
+    """The node selector, tolerations, labels and annotations that the pod gets."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +36,8 @@ class AcceleratorOption:
     image: str
     unreported: frozenset[str] = frozenset()
     """The resources that its pods make no default request for, because their node reports no amount."""
+    admission: Admission | None = None
+    """Set on the copy of an option that is limited to one of Kueue's pod sets."""
     _variants: dict[frozenset[str], "AcceleratorOption"] = field(default_factory=dict, init=False, repr=False)
 
     def for_node(self, node: nodes.Node) -> "AcceleratorOption":
@@ -48,6 +60,8 @@ class AcceleratorOption:
     @cached_property
     def pods(self) -> list[Json]:
         """The pods of one copy, with no node or devices yet. There are several only if they share a claim."""
+        if self.admission:
+            return [common.merge_layers([sized.pod, self.admission.layer]) for sized in self.sized_pods]
         return [sized.pod for sized in self.sized_pods]
 
     @cached_property

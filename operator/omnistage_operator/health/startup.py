@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping
 
 from omnistage_api import Json
 from omnistage_api.v1alpha1.status import Reason
-from omnistage_operator import issues, kube
+from omnistage_operator import issues, kube, names
+from omnistage_operator.capacity import usage
 from omnistage_operator.issues import Issue
 from omnistage_operator.observed import ObservedPod
 
@@ -73,8 +74,10 @@ def gate_issue(pod: ObservedPod) -> Issue | None:
         return None
     noun = "gate" if len(gates) == 1 else "gates"
     message = f"The pod {pod.name} is held by the scheduling {noun} {issues.join_words(gates)}."
-    if any(gate.startswith("kueue.x-k8s.io/") for gate in gates):
+    if usage.is_gated_by_kueue(pod.body):
         remedy = "Kueue has not admitted it: see its Workload and its LocalQueue."
+        if pod.stage:
+            remedy += f" To have all stages admitted together, give the pipeline the label {names.QUEUE}."
     else:
         remedy = "It is scheduled once whoever set a gate has removed it."
     return Issue(Reason.SCHEDULING_GATED, f"{message} {remedy}")

@@ -94,6 +94,18 @@ def taint_keys(offer: Offer) -> list[str]:
     return [vendor_resource, offer.resource]
 
 
+def device_layer(offer: Offer, count: int, claim_name: str = "") -> Json:
+    """Return the layer that requests the devices, and tolerates their taints."""
+    if _uses_claim(offer):
+        layer = common.stage_container(resources={"claims": [{"name": _CLAIM}]})
+        layer["spec"]["resourceClaims"] = [{"name": _CLAIM, "resourceClaimName": claim_name}]
+    else:
+        limits = devices.container_limits(offer, count)
+        layer = common.stage_container(resources={"requests": limits, "limits": limits})
+    tolerations = [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in taint_keys(offer)]
+    return common.merge_layers([layer, {"spec": {"tolerations": tolerations}}])
+
+
 def _uses_claim(offer: Offer) -> bool:
     """Return whether the devices come from DRA, and not from a device plugin."""
     return offer.selector is not None
@@ -113,21 +125,10 @@ def _node_layers(placement: PartPlacement, part_name: str, pod: Json) -> list[Js
     required = constraints.intersect_terms(constraints.required_terms(pod["spec"]), placement.terms)
     affinity = {"affinity": {"nodeAffinity": {constraints.REQUIRED: {"nodeSelectorTerms": required}}}}
     return [
-        _device_layer(offer, option.group.devices, part_name) if offer else {},
+        device_layer(offer, option.group.devices, part_name) if offer else {},
         compile_cache.layer(option, offer, pod),
         {"metadata": {"annotations": annotations}, "spec": affinity if required else {}},
     ]
-
-
-def _device_layer(offer: Offer, count: int, claim_name: str) -> Json:
-    if _uses_claim(offer):
-        layer = common.stage_container(resources={"claims": [{"name": _CLAIM}]})
-        layer["spec"]["resourceClaims"] = [{"name": _CLAIM, "resourceClaimName": claim_name}]
-    else:
-        limits = devices.container_limits(offer, count)
-        layer = common.stage_container(resources={"requests": limits, "limits": limits})
-    tolerations = [{"key": key, "operator": "Exists", "effect": "NoSchedule"} for key in taint_keys(offer)]
-    return common.merge_layers([layer, {"spec": {"tolerations": tolerations}}])
 
 
 def _claim(option: AcceleratorOption, offer: Offer, name: str, node: str) -> Json:

@@ -102,6 +102,8 @@ def device_mismatch(device_option: DeviceOption) -> str | None:
 
 def accelerator_mismatch(option: AcceleratorOption, offer: Offer) -> str | None:
     """Return why the accelerator entry or its image rules these devices out, whatever the stage's weights."""
+    if option.admission and offer.resource != option.admission.resource:
+        return f"offers {offer.resource}, where Kueue has admitted {option.admission.resource}"
     products = option.entry.products
     if products and not any(devices.is_product(offer, name) for name in products):
         if not offer.product:

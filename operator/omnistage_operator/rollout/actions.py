@@ -13,6 +13,7 @@ from omnistage_operator.capacity.usage import Reservation
 from omnistage_operator.desired.roles import Role
 from omnistage_operator.desired.units import PlacementUnit
 from omnistage_operator.issues import Issue
+from omnistage_operator.kueue.quota import QuotaNeeds
 from omnistage_operator.observed import ObservedReplica
 from omnistage_operator.placement.candidates import Candidate
 
@@ -106,6 +107,7 @@ class Actions:
     """The replicas that more capacity would let this plan place."""
     failed_moves: set[str] = field(default_factory=set)
     """The uids of the replicas whose move cannot begin, or is abandoned."""
+    quota_needs: QuotaNeeds = field(default_factory=QuotaNeeds)
 
     @property
     def active_batches(self) -> list[ReplicaBatch]:

@@ -16,6 +16,8 @@ from omnistage_operator.desired.roles import Role
 from omnistage_operator.desired.units import AcceleratorOption, PlacementUnit
 from omnistage_operator.health.node_health import NodeHealth
 from omnistage_operator.issues import Issue
+from omnistage_operator.kueue import workloads
+from omnistage_operator.kueue.quota import AdmittedQuota
 from omnistage_operator.manifests import replicas
 from omnistage_operator.observed import ObservedReplica, ObservedState
 from omnistage_operator.placement import explanation, filters, gang, step_budget
@@ -51,6 +53,7 @@ class ActionsBuilder:
         to_delete: Mapping[ObservedReplica, str],
         paused: Set[frozenset[str]],
         vendors_in_use: Vendors,
+        quota: AdmittedQuota | None,
     ) -> None:
         self.observed = observed
         self.inventory = inventory
@@ -59,6 +62,7 @@ class ActionsBuilder:
         self.rejections = rejections
         self.actions = Actions(delete=_always_deleted(observed) | dict(to_delete))
         self._paused = paused
+        self._quota = quota
         self._used_names = {replica.name for replica in observed.replicas}
         self._on_vendors_in_use = functools.cache(lambda unit: vendors.restricted(unit, vendors_in_use))
         self._inconclusive_roles: set[Role] = set()
@@ -87,12 +91,19 @@ class ActionsBuilder:
         """Return the lists of units to try in turn.
 
         The first is limited to the vendors in use. Unless `keep_vendor` is true, a second may use any vendor.
+        Under Kueue, this also records that the roles need quota.
         """
         restricted = self.units(roles, keep_vendor=True)
         unrestricted = self.units(roles, keep_vendor=False)
-        if keep_vendor or restricted == unrestricted:
-            return [restricted]
-        return [restricted, unrestricted]
+        choices = [restricted] if keep_vendor or restricted == unrestricted else [restricted, unrestricted]
+        if self._quota:
+            beside = [*self.surviving_replicas(), *self.actions.planned_replicas]
+            self._quota.record(self.actions.quota_needs, choices, beside)
+        return choices
+
+    def lacks_quota(self, replica: ObservedReplica) -> bool:
+        """Return whether the replica must be replaced by one that Kueue has admitted."""
+        return self._quota is not None and not self._quota.covers(replica)
 
     def fits(
         self,
@@ -101,7 +112,10 @@ class ActionsBuilder:
         gateway_quota: Sequence[Reservation],
     ) -> bool:
         """Return whether the units fit if, of the existing replicas, only those in `beside` take capacity."""
-        return gang.is_possible(units, self._free_capacity(beside, gateway_quota), self.rejections)
+        admitted = self._admitted(units, beside)
+        if admitted is None:
+            return False
+        return gang.is_possible(admitted, self._free_capacity(beside, gateway_quota), self.rejections)
 
     def place(
         self,
@@ -117,16 +131,22 @@ class ActionsBuilder:
         Of the existing replicas, only those in `beside` take capacity. If `nodes` are given, no others are
         used. The caller adds the batch to `actions`.
         """
+        admitted = self._admitted(units, beside)
+        if admitted is None:
+            return None
         free = self._free_capacity(beside, gateway_quota)
         if nodes is not None:
             free = free.restricted_to(nodes)
-        decisions = gang.place(units, free, self.rejections, self._neighbours(revision))
+        decisions = gang.place(admitted, free, self.rejections, self._neighbours(revision))
         if not decisions:
             return None
         # A pod that waits for its victim's device only stays Pending. But the API server rejects a pod that
         # exceeds a quota, so its creation must wait.
         deferred = _is_over_quota(decisions, self._free_capacity(self.observed.replicas, gateway_quota))
         new_replicas = [self._new_replica(revision, role, decisions) for role in roles]
+        # One of Kueue's pod sets is the quota for one pod at a time.
+        pod_sets = workloads.pod_sets_of([new_replica.replica for new_replica in new_replicas])
+        deferred |= not pod_sets.isdisjoint(workloads.pod_sets_of(self.observed.replicas))
         batch = ReplicaBatch(new_replicas, deferred=deferred, gateway_quota=gateway_quota)
         return batch._replace(paused=batch.key in self._paused)
 
@@ -147,7 +167,10 @@ class ActionsBuilder:
         if not self._inconclusive_roles.isdisjoint(roles):
             return
         free = self._free_capacity(self.surviving_replicas(), gateway_quota)
-        units = self.units(roles, keep_vendor)
+        units = self._admitted(self.units(roles, keep_vendor), self.surviving_replicas())
+        if units is None:
+            # The roles wait for Kueue, and so have no demand for capacity.
+            return
         self.actions.unplaced.append(functools.partial(_explain, units, free, self.rejections))
         self.actions.lacking.append(UnplacedReplicas(units, are_first, gateway_quota))
 
@@ -158,6 +181,16 @@ class ActionsBuilder:
         name = next(name for name in numbered if name not in self._used_names)
         self._used_names.add(name)
         return name
+
+    def _admitted(
+        self, units: Sequence[PlacementUnit], beside: Collection[ObservedReplica]
+    ) -> Sequence[PlacementUnit] | None:
+        """Return the units as Kueue has admitted them, or None if they lack quota beside these replicas."""
+        if not self._quota:
+            return units
+        # A replica is deleted for its quota only once Kueue has said that there is no more.
+        spared = [] if self._quota.is_exhausted else self.surviving_replicas()
+        return self._quota.admitted_units(units, [*beside, *spared, *self.actions.planned_replicas])
 
     def _free_capacity(
         self, beside: Collection[ObservedReplica], gateway_quota: Sequence[Reservation]
@@ -191,7 +224,7 @@ class ActionsBuilder:
         offer, reserved_units = candidate.device_option.allocation
         why = explanation.explain_decision(decision, self.rejections)
         # A unit that was limited to the vendors in use is a copy, and so is not among the role's units.
-        if candidate.unit not in role.units:
+        if candidate.unit not in role.units and not option.admission:
             why += " It keeps the vendor that it has served on."
         node = self.inventory.nodes[candidate.node]
         terms = node_affinity.replacement_terms(node, option, self.inventory.table)

@@ -24,6 +24,7 @@ from omnistage_operator import kube, names
 from omnistage_operator.desired import states
 from omnistage_operator.desired.states import DesiredState
 from omnistage_operator.issues import Issue
+from omnistage_operator.kueue.quota import AdmittedQuota
 from omnistage_operator.observed import ObservedState
 from omnistage_operator.rollout import key_policy, vendors
 from omnistage_operator.rollout.key_policy import RequiredKeys
@@ -54,6 +55,13 @@ class EffectiveSpecs(NamedTuple):
     vendors: Vendors = {}
     """The platforms that the stages of the last known good spec run on."""
     preemption: Preemption | None = None
+    quota: AdmittedQuota | None = None
+    """What Kueue has admitted, if the pipeline has the queue label."""
+
+    @property
+    def is_movable(self) -> bool:
+        """Whether defragmentation may move replicas. Under Kueue, a successor would need quota of its own."""
+        return self.buildable[0].revision.pipeline.spec.placement.movable and not self.quota
 
     @property
     def is_preempted(self) -> bool:

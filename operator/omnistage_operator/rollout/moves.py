@@ -41,10 +41,10 @@ def in_progress(replicas: Iterable[ObservedReplica]) -> list[Move]:
     return [Move(live[replica.predecessor], replica) for replica in successors if replica.predecessor in live]
 
 
-def are_allowed(specs: EffectiveSpecs, desired: DesiredState) -> bool:
+def are_allowed(specs: EffectiveSpecs) -> bool:
     """Return whether a move may begin. None does while the spec is invalid or is being rolled out."""
     is_steady = not (specs.is_rolling_out or specs.problems or specs.suspended)
-    return is_steady and desired.revision.pipeline.spec.placement.movable
+    return is_steady and specs.is_movable
 
 
 def successor_units(replica: ObservedReplica, role: Role) -> list[PlacementUnit]:

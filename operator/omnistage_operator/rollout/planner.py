@@ -119,8 +119,10 @@ class Planner:
     def _plan_update(self, inventory: Inventory) -> Plan:
         updates = self._try_layouts(self._without_own_pods(inventory))
         chosen, *others = updates
-        provisioning.handle_unplaced(chosen, self.observed, self.now, self.may_provision)
-        if moves.are_allowed(self.specs, chosen.desired):
+        # Under Kueue, an admission check adds the nodes.
+        may_provision = self.may_provision and not self.specs.quota
+        provisioning.handle_unplaced(chosen, self.observed, self.now, may_provision)
+        if moves.are_allowed(self.specs):
             moves.start(chosen.builder, chosen.desired, self.destinations, self.retaining)
         demand = self._demand([update.builder for update in updates], chosen.in_service)
         planner = self
@@ -151,8 +153,10 @@ class Planner:
                 return [update]
             unplaced.append(update)
         # A layout that only waits for the old pods' devices is closer to running than a layout that has no
-        # capacity at all.
-        return sorted(unplaced, key=lambda update: update.actions.blocked is None)
+        # capacity at all. One that Kueue has admitted is the only one that can run.
+        return sorted(
+            unplaced, key=lambda update: (not update.actions.quota_needs.kept, update.actions.blocked is None)
+        )
 
     def _try_layout(self, desired: DesiredState, inventory: Inventory) -> RollingUpdate:
         builder = self._new_builder(desired, inventory)
@@ -177,6 +181,7 @@ class Planner:
             to_delete=self.to_delete,
             paused=self.paused,
             vendors_in_use=self.specs.vendors,
+            quota=self.specs.quota,
         )
         moves.finish(builder, desired, self.retaining)
         return builder

@@ -91,6 +91,9 @@ def could_help(increase: CapacityIncrease, planner: Planner, inventory: Inventor
     namespace = revision.pipeline.metadata.namespace
     if namespace in increase.quota_namespaces or len(increase.free_before) > _MAX_NODES:
         return True
+    if planner.specs.quota:
+        # A flavor's tolerations can open nodes that the units below cannot use.
+        return True
     unit_counts = Counter(_units(desired_states))
     for unit in unit_counts if increase.volume_claims else ():
         if any(not increase.volume_claims.isdisjoint(option.reservation.volumes) for option in unit.options):

@@ -57,7 +57,7 @@ class RoleReplicas:
                 cordoned.append(replica)
             elif must_move:
                 unusable.append(replica)
-            elif desired.is_current(replica, role):
+            elif desired.is_current(replica, role) and not builder.lacks_quota(replica):
                 current.append(replica)
             elif replica.ready or (last_good and last_good.matches(replica)):
                 outdated.append(replica)

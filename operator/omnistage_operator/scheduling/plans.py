@@ -23,8 +23,7 @@ def decide(
     state: SchedulingState, applicant: Applicant, inventory: Inventory, planner: Planner, now: datetime
 ) -> Decision[Plan]:
     """Return the decision for the pipeline that the planner plans."""
-    is_movable = planner.specs.buildable[0].revision.pipeline.spec.placement.movable
-    applicant = applicant._replace(is_movable=is_movable)
+    applicant = applicant._replace(is_movable=planner.specs.is_movable)
     decision = decisions.decide(state, applicant, inventory, lambda free: _attempt(planner, free), now)
     plan = decision.attempt.result
     if plan.actions.has_unpinned_pods and decision.nomination and decision.nomination.is_firm:
@@ -46,7 +45,7 @@ def running_pipeline(
     in_progress = [move for move in moves.in_progress(observed.replicas) if move.successor not in deleted]
     predecessors = {move.predecessor for move in in_progress}
     in_a_move = predecessors | {move.successor for move in in_progress}
-    may_move = moves.are_allowed(plan.specs, plan.desired)
+    may_move = moves.are_allowed(plan.specs)
     linked = not plan.desired.revision.resolved.runtime.runs_cells
 
     replicas = []
