@@ -18,6 +18,7 @@ _ROOTS = {
     "endpointslices": "/apis/discovery.k8s.io/v1",
 }
 _NAMESPACED = [*_ROOTS, "pods", "services", "configmaps", "secrets", "serviceaccounts"]
+_ROOTS["workloads"] = "/apis/kueue.x-k8s.io/v1beta2"
 _ALWAYS_THERE = {"serviceaccounts/default", "configmaps/kube-root-ca.crt"}
 
 

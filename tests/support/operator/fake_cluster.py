@@ -246,7 +246,8 @@ class FakeCluster(FakeApiServer):
             is_replaced = _owner(pod.body) == _owner(new.body) and pod.terminating
             is_replaced |= pod.uid in kube.annotation(new.body, names.REPLACES).split()
             is_evictable = not pod.revision and _priority(pod.body) < _priority(new.body)
-            if pod.node == new.node and not pod.ended and not is_replaced and not is_evictable:
+            is_idle = pod.ended or kube.annotation(pod.body, names.UNRESERVED)
+            if pod.node == new.node and not is_idle and not is_replaced and not is_evictable:
                 taken += _gpus(pod.body)
         if new.node and taken > self._capacity(new.node):
             self._double_bookings.append(f"{new.name} makes {taken} GPUs on {new.node}: {self.history}")
@@ -314,7 +315,7 @@ class FakeCluster(FakeApiServer):
     def _bind(self, pod):
         """Bind a pod to the node that it is pinned to, or evict pods of lower priority there."""
         node_name = _GATEWAY_NODE if _is_gateway(pod) else kube.annotation(pod, names.NODE)
-        if ("Node", "", node_name) not in self.objects:
+        if ("Node", "", node_name) not in self.objects or pod["spec"].get("schedulingGates"):
             return
         bound = [other for other in self._all("Pod") if other["spec"].get("nodeName") == node_name]
         bound = [other for other in bound if _gpus(other) and not ObservedPod(other).ended]
