@@ -37,7 +37,7 @@ class KueueClient:
         """Whether the pipeline has the queue label, and Kueue is not installed."""
 
     async def with_quota(self, planner: Planner) -> Planner:
-        """Return the planner with the admitted quota, and with the replicas or the pipeline that must stop."""
+        """Return the planner with the admitted quota, and with what Kueue has evicted."""
         if not self._queue:
             return planner
         listing = self._api.list_objects("ResourceFlavor")
