@@ -63,7 +63,7 @@ class ReplicaExecutor:
                 self.backoffs[batch.key] = earlier
                 return False
             objects = [body for new_replica in batch.new_replicas for body in new_replica.objects]
-            if rejection := await self._dry_run(objects):
+            if rejection := await self._dry_run(objects, awaits_quota=batch.deferred):
                 self.backoffs[batch.key] = creation_backoff.after_rejection(rejection, earlier, self._now)
                 return False
         return True
@@ -81,7 +81,7 @@ class ReplicaExecutor:
             return False
         if batch.deferred:
             objects = [body for new in batch.new_replicas for body in _objects(new, batch, omni_stages)]
-            rejection = await self._dry_run(objects)
+            rejection = await self._dry_run(objects, awaits_quota=True)
         else:
             rejection = await self._create(batch, omni_stages)
         if rejection:
@@ -112,13 +112,13 @@ class ReplicaExecutor:
                 self._events.append((Reason.POD_CREATED, f"Created the pod {pod.name}. {pod.why}"))
         return None
 
-    async def _dry_run(self, objects: list[Json]) -> Issue | None:
-        """Return any rejection other than the quota's, before old pods are deleted to free the quota."""
+    async def _dry_run(self, objects: list[Json], awaits_quota: bool) -> Issue | None:
+        """Return any rejection. With `awaits_quota`, old pods will free the quota, so it does not count."""
         for body in objects:
             try:
                 await self._children.create(body, dry_run=True)
             except ChildRejectedError as error:
-                if "exceeded quota" not in error.issue.message:
+                if not (awaits_quota and "exceeded quota" in error.issue.message):
                     return error.issue
         return None
 
