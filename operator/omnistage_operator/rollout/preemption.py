@@ -2,27 +2,18 @@
 
 The victim first records the preemption in its status, and later reconciles act on that record. So it says who
 preempted it before any pod goes, and a new leader finishes what another began. A pipeline that is preempted
-whole drains as a suspended one does, and then waits for capacity as a new one does.
+whole starts again only when every stage fits. Its gateway stays, so that clients can fetch their videos from
+the draining pods, and get a 503 afterwards.
 """
 
-from omnistage_api.v1alpha1.status import Preemption, Reason
-from omnistage_operator.issues import Issue
+from omnistage_api.v1alpha1.status import Preemption
 from omnistage_operator.observed import ObservedReplica, ObservedState
-from omnistage_operator.rollout.effective_specs import EffectiveSpecs
 from omnistage_operator.rollout.planner import Plan
 
 
-def specs_under(record: Preemption | None, specs: EffectiveSpecs, observed: ObservedState) -> EffectiveSpecs:
-    """Return the specs with the preemption, and suspended while a whole pipeline has yet to stop."""
-    specs = specs._replace(preemption=record)
-    if record and specs.is_preempted and not specs.suspended and _still_running(record, observed):
-        return specs._replace(suspended=True, suspension=Issue(Reason.PREEMPTED, record.message))
-    return specs
-
-
 def replicas_to_delete(record: Preemption | None, observed: ObservedState) -> dict[ObservedReplica, str]:
-    """Return the replicas that were preempted one by one, each with the reason for deleting it."""
-    if not record or record.scope != "Replicas":
+    """Return the preempted replicas that still run, each with the reason for deleting it."""
+    if not record:
         return {}
     return dict.fromkeys(_still_running(record, observed), "it was preempted")
 

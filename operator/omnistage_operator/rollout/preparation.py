@@ -66,7 +66,7 @@ def prepare_planner(
     # An edit or a restart may have fixed what the nodes rejected.
     earlier_rejections = [] if effective_specs.has_changed_since(pipeline, status) else status.refusals
     rejections = node_rejections.review(observed.replicas, earlier_rejections, unschedulable_since, now)
-    specs = preemption.specs_under(status.preemption, specs, observed)
+    specs = specs._replace(preemption=status.preemption)
     planner = Planner(specs, settings, observed, now, rejections.by_stage_and_node, paused=paused_batches)
 
     generation = pipeline["metadata"]["generation"]
