@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from benchmarks import comparison
 from benchmarks.figures import Goal
-from benchmarks.placement import clusters, workloads
+from benchmarks.placement import clusters, most_allocated, workloads
 from benchmarks.placement.clusters import BenchmarkCluster
 from benchmarks.placement.workloads import Builder, Shape
 from omnistage_api import Json
@@ -18,7 +18,7 @@ _SIDES: dict[str, Builder] = {"Omnistage": workloads.as_pipeline, "Deployments":
 
 
 def measure() -> Iterator[Json]:
-    with clusters.started() as cluster:
+    with clusters.started() as cluster, most_allocated.running(cluster.control_plane):
         cluster.set_nodes([objects.gpus(f"n{index}", "H100", 8) for index in range(32)])
         for shapes in (workloads.MIXED_SHAPES[9:10], workloads.MIXED_SHAPES):
             measurements = comparison.alternate(_SIDES, _ROUNDS, functools.partial(_run, cluster, shapes))

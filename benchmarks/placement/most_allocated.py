@@ -10,6 +10,8 @@ from hack import paths, sandbox
 from tests.support.objects import GPU
 
 SCHEDULER_NAME = "most-allocated"
+BACKOFF_SECONDS = 1
+"""The shortest backoff that kube-scheduler allows for a pod that did not fit."""
 
 # The other score plugins spread pods, and would outweigh this one.
 _PROFILE = {
@@ -32,6 +34,8 @@ def running(control_plane: sandbox.ControlPlane) -> Iterator[None]:
         "kind": "KubeSchedulerConfiguration",
         "clientConnection": {"kubeconfig": str(control_plane.kubeconfig)},
         "leaderElection": {"leaderElect": False},
+        "podInitialBackoffSeconds": BACKOFF_SECONDS,
+        "podMaxBackoffSeconds": BACKOFF_SECONDS,
         "profiles": [_PROFILE],
     }
     with (

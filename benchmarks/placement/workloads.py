@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
+from benchmarks.placement import most_allocated
 from omnistage_api import Json
 from omnistage_operator import names
 from tests.support import objects
@@ -21,7 +22,7 @@ def as_pipeline(name: str, shape: Shape) -> list[Json]:
     return [objects.pipeline(name, len(shape), sizing, on=[{"platform": "cuda", "minMemory": "80GB"}])]
 
 
-def as_deployments(name: str, shape: Shape, scheduler: str = "default-scheduler") -> list[Json]:
+def as_deployments(name: str, shape: Shape) -> list[Json]:
     """Return a Deployment for each pod that Omnistage would create, the gateway's too, with no affinity."""
     rendered = simulated_cluster.plan(*as_pipeline(name, shape), objects.gpus("any", "H100", 64)).objects
     pod_specs = {body["metadata"]["name"]: body["spec"] for body in rendered if body["kind"] == "Pod"}
@@ -32,7 +33,7 @@ def as_deployments(name: str, shape: Shape, scheduler: str = "default-scheduler"
         labels = {"app": pod_name, names.PIPELINE: name}
         template = {
             "metadata": {"labels": labels},
-            "spec": spec | {"affinity": {}, "schedulerName": scheduler},
+            "spec": spec | {"affinity": {}, "schedulerName": most_allocated.SCHEDULER_NAME},
         }
         deployments.append(
             {

@@ -1,0 +1,54 @@
+"""What is measured of a trace that has been simulated. The definitions are the same for every scheduler."""
+
+import statistics
+from typing import Any
+
+from tests.support.scheduling.traces import HOUR, MINUTE
+
+WAIT_OF_LARGEST = "Mean wait of 8-GPU pipelines, minutes"
+WAIT_OF_ALL = "Mean wait of all pipelines, minutes"
+WAIT_OF_HIGH_PRIORITY = "Mean wait at high priority, minutes"
+MOVES = "Moves for each pipeline"
+EVICTED = "GPUs evicted"
+EVICTED_TO_NO_PURPOSE = "GPUs evicted to no purpose"
+HELD_BY_PARTIAL = "GPU-hours held by partial pipelines"
+
+WARM_UP_PIPELINES = 200
+"""The first pipelines find an empty fleet, and are not measured."""
+_PURPOSE_SECONDS = 15 * MINUTE
+
+
+def of_simulation(simulation: Any) -> dict[str, float]:
+    """Return each measure. A pipeline that never ended has waited until the last event."""
+    pipelines = simulation.pipelines[WARM_UP_PIPELINES:]
+    measured = set(pipelines)
+    largest = [pipeline for pipeline in pipelines if pipeline.arrival.shape == (8,)]
+    top_priority = max(pipeline.arrival.priority for pipeline in pipelines)
+    highest = [pipeline for pipeline in pipelines if pipeline.arrival.priority == top_priority]
+    evictions = [eviction for eviction in simulation.evictions if eviction.preemptor in measured]
+    return {
+        WAIT_OF_LARGEST: _mean_wait(largest),
+        WAIT_OF_ALL: _mean_wait(pipelines),
+        WAIT_OF_HIGH_PRIORITY: _mean_wait(highest),
+        MOVES: sum(pod.pipeline in measured for pod in simulation.moved_pods) / len(pipelines),
+        EVICTED: sum(map(_gpus, evictions)),
+        EVICTED_TO_NO_PURPOSE: sum(_gpus(eviction) for eviction in evictions if not _had_purpose(eviction)),
+        HELD_BY_PARTIAL: sum(pipeline.partial_gpu_seconds for pipeline in pipelines) / HOUR,
+    }
+
+
+def _mean_wait(pipelines: list[Any]) -> float:
+    return statistics.fmean(pipeline.wait_seconds / MINUTE for pipeline in pipelines)
+
+
+def _gpus(eviction: Any) -> int:
+    return sum(pod.gpus for pod in eviction.pods)
+
+
+def _had_purpose(eviction: Any) -> bool:
+    """Return whether the preemptor soon began to serve, with a pod on a node that the victim had left."""
+    vacated = {pod.node for pod in eviction.pods}
+    return any(
+        0 <= start.time - eviction.time <= _PURPOSE_SECONDS and start.nodes & vacated
+        for start in eviction.preemptor.starts
+    )
