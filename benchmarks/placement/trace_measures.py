@@ -30,7 +30,7 @@ def of_simulation(simulation: Any) -> dict[str, float]:
         WAIT_OF_LARGEST: _mean_wait(largest),
         WAIT_OF_ALL: _mean_wait(pipelines),
         WAIT_OF_HIGH_PRIORITY: _mean_wait(highest),
-        MOVES: sum(pod.pipeline in measured for pod in simulation.moved_pods) / len(pipelines),
+        MOVES: sum(move.beneficiary in measured for move in simulation.moves) / len(pipelines),
         EVICTED: sum(map(_gpus, evictions)),
         EVICTED_TO_NO_PURPOSE: sum(_gpus(eviction) for eviction in evictions if not _had_purpose(eviction)),
         HELD_BY_PARTIAL: sum(pipeline.partial_gpu_seconds for pipeline in pipelines) / HOUR,

@@ -2,6 +2,7 @@
 
 Modules, from the top layer down:
 
+- `omnistage_scheduler`: the operator's own scheduling decisions.
 - `gang_scheduler`: a model of a gang scheduler with bin packing, such as Volcano or Kueue.
 - `kube_scheduler`: a model of kube-scheduler with `MostAllocated` scoring.
 - `vendor_choice`: the vendor that a user submits a pipeline to, where the scheduler cannot fall back.

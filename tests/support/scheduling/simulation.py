@@ -6,6 +6,7 @@ other time since its arrival is its wait. So a preempted pipeline waits again, a
 
 import heapq
 import itertools
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from tests.support.scheduling.traces import MINUTE, Arrival
 DRAIN_SECONDS = MINUTE
 """How long an evicted pod keeps its GPUs."""
 MOVE_SECONDS = 10 * MINUTE
-"""How long a moved pod keeps its GPUs beside those of its successor."""
+"""How long a moved pod keeps its GPUs beside those of its successor. This includes its drain."""
 
 
 @dataclass(eq=False)
@@ -49,7 +50,15 @@ class Pod:
     gpus: int
     number: int
     """Its position in the order of binding."""
+    bound_at: float
+    predecessor: "Pod | None" = None
+    """The pod that it replaces, if a move created it."""
     is_terminating: bool = False
+
+    @property
+    def is_starting(self):
+        """Whether it is a successor, and its predecessor still serves."""
+        return self.predecessor is not None and not self.predecessor.is_terminating
 
     @property
     def priority(self):
@@ -71,6 +80,13 @@ class Eviction(NamedTuple):
     preemptor: Pipeline
 
 
+class Move(NamedTuple):
+    """The pod that a move created, and the waiting pipeline that the move was for."""
+
+    successor: Pod
+    beneficiary: Pipeline
+
+
 class Simulation:
     """The state of a cluster in the course of a trace."""
 
@@ -83,19 +99,19 @@ class Simulation:
         self.active = {}
         """By name, the pipelines that have arrived and not ended, oldest first."""
         self.evictions = []
-        self.moved_pods = []
+        self.moves = []
         self._events = []
         self._event_numbers = itertools.count()
         self._pod_numbers = itertools.count()
         for pipeline in self.pipelines:
             self.call_at(pipeline.arrival.time, self._arrive, pipeline)
 
-    def run(self, schedule, batches=True):
+    def run(self, schedule, until=math.inf, batches=True):
         """Run until no event is left. `schedule` is called after the events of each moment.
 
         Without `batches` it is called after every event, even between the deletions of a pipeline's pods.
         """
-        while self._events:
+        while self._events and self._events[0][0] <= until:
             self.now, _, callback, arguments = heapq.heappop(self._events)
             callback(*arguments)
             has_simultaneous_event = self._events and self._events[0][0] == self.now
@@ -113,7 +129,7 @@ class Simulation:
         gpus = pipeline.arrival.shape[stage]
         assert gpus <= self.free[node], f"{node} is overbooked by {pipeline.arrival.name} at {self.now} s."
         assert self.nodes[node].platform in pipeline.arrival.platforms
-        pod = Pod(pipeline, stage, node, gpus, next(self._pod_numbers))
+        pod = Pod(pipeline, stage, node, gpus, next(self._pod_numbers), self.now)
         self.free[node] -= gpus
         self.pods_by_node[node].append(pod)
         self._add_to_totals(pipeline)
@@ -121,18 +137,22 @@ class Simulation:
         self._update_serving(pipeline)
         return pod
 
-    def evict(self, pods, preemptor):
+    def evict(self, pods, preemptor, drain_seconds=DRAIN_SECONDS):
         """Drain and delete pods of one pipeline."""
         self.evictions.append(Eviction(self.now, list(pods), preemptor))
-        self._terminate(list(pods), DRAIN_SECONDS)
+        self._terminate(list(pods), drain_seconds)
         self.call_at(self.now)
 
-    def move(self, pod, node):
-        """Start a successor of the pod on another node, and return it. The pipeline serves throughout."""
+    def move(self, pod, node, beneficiary):
+        """Start a successor of the pod on another node. The pipeline serves throughout."""
         successor = self.bind(pod.pipeline, pod.stage, node)
-        self.moved_pods.append(pod)
-        self._terminate([pod], MOVE_SECONDS)
-        return successor
+        successor.predecessor = pod
+        self.moves.append(Move(successor, beneficiary))
+        self.call_at(self.now + MOVE_SECONDS - DRAIN_SECONDS, self._finish_move, successor)
+
+    def _finish_move(self, successor):
+        if successor.is_starting and not successor.is_terminating:
+            self._terminate([successor.predecessor], DRAIN_SECONDS)
 
     def _arrive(self, pipeline):
         self.active[pipeline.arrival.name] = pipeline

@@ -30,6 +30,11 @@ class Arrival(NamedTuple):
     priority: int = 0
     platforms: tuple[str, ...] = ("cuda",)
     """In order of preference."""
+    replicas: int = 1
+    """Of each stage. This field and those below are only for Omnistage's scheduler."""
+    is_movable: bool = True
+    is_foreign: bool = False
+    """Whether it is no pipeline, but a single pod of another workload."""
 
 
 class Trace(NamedTuple):
