@@ -28,7 +28,8 @@ def render(options: argparse.Namespace) -> int:
     objects = json.loads(json.dumps(objects))
     print(yaml.safe_dump_all(objects, sort_keys=False, allow_unicode=True), end="")
     for preview in previews:
-        for message in (*preview.reasons, *preview.warnings):
+        victims = (victim.sentence() for victim in preview.victims)
+        for message in (*victims, *preview.reasons, *preview.warnings):
             print(f"{preview.name}: {message}", file=sys.stderr)
     return _exit_code(previews)
 
@@ -59,9 +60,18 @@ def _exit_code(previews: list[Preview]) -> int:
 def _as_text(preview: Preview) -> str:
     rows = [[preview.title(pod), pod.node, pod.platform, str(pod.devices)] for pod in preview.pods]
     details = tables.lines(["STAGE", "NODE", "PLATFORM", "DEVICES"], rows)
+    details += [victim.sentence() for victim in preview.victims]
     details += [*preview.decisions, *preview.wiring, *preview.reasons]
     if preview.rollout and preview.rollout.message not in preview.warnings:
         details.append(preview.rollout.message)
     details += [f"Warning: {warning}" for warning in preview.warnings]
-    heading = f"{preview.name} fits." if preview.placed else f"{preview.name} does not fit."
-    return "\n  ".join([heading, *details])
+    return "\n  ".join([_heading(preview), *details])
+
+
+def _heading(preview: Preview) -> str:
+    if not preview.placed:
+        return f"{preview.name} does not fit."
+    if not preview.victims:
+        return f"{preview.name} fits."
+    means = "moves" if all(victim.is_moved for victim in preview.victims) else "preemption"
+    return f"{preview.name} fits after {means}."

@@ -2,15 +2,13 @@
 
 import dataclasses
 import uuid
-from collections.abc import Sequence
-from datetime import UTC, datetime
 from typing import Literal, NamedTuple
 
 from omnistage_api import Json
 from omnistage_api.v1alpha1.pipeline import OmniPipeline
-from omnistage_operator import kube, names
-from omnistage_operator.capacity.inventory import Inventory
+from omnistage_operator import names
 from omnistage_operator.desired import states
+from omnistage_operator.dry_run.predicted_cluster import PredictedCluster, key_of
 from omnistage_operator.observed import ObservedReplica, ObservedState
 from omnistage_operator.rollout import effective_specs, last_known_good, vendors
 from omnistage_operator.rollout.actions import NewReplica
@@ -21,7 +19,7 @@ from omnistage_operator.settings import Settings
 Change = Literal["This", "NewRevision"]
 Effect = Literal["None", "Surge", "InTurn", "Wait", "Downtime", "NoRoom", "Unknown"]
 
-KINDS = ("Pod", "OmniStage", "Deployment", "ConfigMap")
+KINDS = ("Pod", "OmniStage", "Deployment", "ConfigMap", "ResourceClaim")
 """The kinds of a pipeline's children that a forecast reads."""
 
 _SUBJECTS: dict[Change, str] = {"This": "This change", "NewRevision": "A new revision"}
@@ -37,7 +35,7 @@ _EFFECTS: dict[Effect, str] = {
 }
 # For a pipeline that has no pods yet.
 _LATER_SURGE = "Once it runs, a new revision would have the capacity to start beside it."
-_READY_STATUS = {"conditions": [{"type": "Ready", "status": "True"}]}
+_LATER_DISPLACEMENT = "Once it runs, a new revision would move or preempt other pods to start beside it."
 
 
 class Forecast(NamedTuple):
@@ -68,27 +66,20 @@ class Prediction(NamedTuple):
     """The plan for the remaining replicas, once the first replicas are ready and the old ones are gone."""
 
 
-def for_running_pipeline(
-    pipeline: OmniPipeline, settings: Settings, inventory: Inventory, objects: Sequence[Json]
-) -> Prediction | None:
+def for_running_pipeline(pipeline: OmniPipeline, cluster: PredictedCluster) -> Prediction | None:
     """Return what applying the manifest would do to the pipeline of the same name.
 
-    Return None if the cluster's `objects` show neither a pod of that pipeline nor that it has served.
+    Return None if the cluster shows neither a pod of that pipeline nor that it has served.
     """
-    name = pipeline.metadata.name
-    in_namespace = [
-        body
-        for body in objects
-        if body["metadata"].get("namespace", "default") == pipeline.metadata.namespace
-    ]
-    children = [body for body in in_namespace if kube.label(body, names.PIPELINE) == names.child(name)]
-    observed = ObservedState(children)
-    applied = ObservedState(in_namespace).find("OmniPipeline", name)
+    key = pipeline.metadata.namespace, names.child(pipeline.metadata.name)
+    settings = cluster.settings_for(pipeline.metadata.namespace)
+    observed = ObservedState(cluster.children.get(key, ()))
+    applied = cluster.applied.get(key)
     served_revision = (applied or {}).get("status", {}).get("revision")
     if applied and served_revision and observed.of_kind("ConfigMap", served_revision):
         observed = dataclasses.replace(observed, served_revision=served_revision)
         specs = _specs_for_edit(pipeline, applied, settings, observed)
-        return _predict("This", specs, settings, inventory, observed)
+        return _predict("This", specs, settings, cluster, observed)
 
     # Only the pods are known, so the manifest cannot be compared with the spec that runs.
     live = [replica for replica in observed.replicas if replica.live]
@@ -97,21 +88,20 @@ def for_running_pipeline(
     oldest = min(live, key=lambda replica: (not replica.ready, replica.creation_order))
     observed = dataclasses.replace(observed, served_revision=oldest.revision)
     specs = _specs_for_new_revision(pipeline, settings, observed)
-    return _predict("NewRevision", specs, settings, inventory, observed)
+    return _predict("NewRevision", specs, settings, cluster, observed)
 
 
-def for_new_pipeline(plan: Plan, inventory: Inventory) -> Forecast:
-    """Return the forecast for a later new revision, once the plan's pods are ready.
-
-    `inventory` must have the reservations of those pods.
-    """
+def for_new_pipeline(plan: Plan, cluster: PredictedCluster) -> Forecast:
+    """Return the forecast for a later new revision. The cluster must have started the plan."""
     revision = plan.desired.revision
     settings = plan.planner.settings
-    observed = ObservedState(_as_ready(plan.actions.new_replicas), revision.id)
+    observed = ObservedState(cluster.children[key_of(plan.planner)], revision.id)
     specs = _specs_for_new_revision(revision.pipeline, settings, observed)
-    effect = _effect(Planner(specs, settings, observed, datetime.now(UTC)).plan(inventory))
-    forecast = Forecast.of("NewRevision", effect)
-    return forecast._replace(message=_LATER_SURGE) if effect == "Surge" else forecast
+    decision = cluster.decide(Planner(specs, settings, observed, cluster.now))
+    if decision.trial and decision.nomination and decision.nomination.displacements:
+        return Forecast("NewRevision", _effect(decision.trial.result), _LATER_DISPLACEMENT)
+    forecast = Forecast.of("NewRevision", _effect(decision.attempt.result))
+    return forecast._replace(message=_LATER_SURGE) if forecast.effect == "Surge" else forecast
 
 
 def _specs_for_edit(
@@ -147,11 +137,14 @@ def _specs_for_new_revision(
 
 
 def _predict(
-    change: Change, specs: EffectiveSpecs, settings: Settings, inventory: Inventory, observed: ObservedState
+    change: Change,
+    specs: EffectiveSpecs,
+    settings: Settings,
+    cluster: PredictedCluster,
+    observed: ObservedState,
 ) -> Prediction:
     """Plan the rollout's first step, and then the rest as if the old replicas were gone."""
-    now = datetime.now(UTC)
-    first_step = Planner(specs, settings, observed, now).plan(inventory)
+    first_step = cluster.schedule(Planner(specs, settings, observed, cluster.now))
     desired = first_step.desired
     first_replicas = [
         new_replica
@@ -164,13 +157,13 @@ def _predict(
         if _stays(replica, first_step):
             children += [pod.body for pod in replica.pods]
             children += replica.claims
-    after = ObservedState([*children, *_as_ready(first_replicas)], observed.served_revision)
+    after = ObservedState([*children, *cluster.ready_objects(first_replicas)], observed.served_revision)
 
     # A role that is scaled to zero is shown where its first replica would start.
     may_be_at_zero = {role for role in desired.roles if role.can_scale_to_zero}
     awake = desired._replace(unverified={*desired.unverified, *may_be_at_zero})
     remaining_specs = specs._replace(desired_states=[awake], last_good=None)
-    rest = Planner(remaining_specs, settings, after, now).plan(inventory)
+    rest = cluster.schedule(Planner(remaining_specs, settings, after, cluster.now))
     return Prediction(Forecast.of(change, _effect(first_step)), first_replicas, rest)
 
 
@@ -183,10 +176,6 @@ def _stays(replica: ObservedReplica, plan: Plan) -> bool:
         and replica not in plan.actions.delete
         and not plan.node_health.must_move(replica)
     )
-
-
-def _as_ready(new_replicas: Sequence[NewReplica]) -> list[Json]:
-    return [body | {"status": _READY_STATUS} for new_replica in new_replicas for body in new_replica.objects]
 
 
 def _effect(first_step: Plan) -> Effect:

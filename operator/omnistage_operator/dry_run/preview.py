@@ -1,14 +1,14 @@
 """Previews what the operator would do with manifests that are not applied yet, for `plan` and `render`."""
 
 from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 from omnistage_api import Json
 from omnistage_api.v1alpha1.pipeline import OmniPipeline
 from omnistage_operator.capacity.inventory import Inventory
 from omnistage_operator.desired import states
-from omnistage_operator.dry_run import forecasts
+from omnistage_operator.dry_run import forecasts, scheduling_effects
+from omnistage_operator.dry_run.predicted_cluster import PredictedCluster, key_of
 from omnistage_operator.manifests import disruption_budgets, gateway, supporting
 from omnistage_operator.observed import ObservedPod, ObservedState
 from omnistage_operator.rollout.actions import NewReplica
@@ -34,6 +34,8 @@ class Preview(NamedTuple):
     wiring: list[str]
     """What the operator changes in the deploy spec to suit the placement."""
     rollout: forecasts.Forecast | None
+    victims: Sequence[scheduling_effects.Victim] = ()
+    """What the scheduler would move or preempt for it."""
 
     @property
     def placed(self) -> bool:
@@ -59,6 +61,8 @@ class Preview(NamedTuple):
             "decisions": self.decisions,
             "wiring": self.wiring,
             "rollout": self.rollout._asdict() if self.rollout else None,
+            "preempts": [victim.summary() for victim in self.victims if not victim.is_moved],
+            "moves": [victim.summary() for victim in self.victims if victim.is_moved],
         }
 
 
@@ -70,35 +74,42 @@ def for_pipelines(
     `running` has the cluster's pipelines and their children, as far as they are known. A pipeline that is
     running is shown as its rollout would leave it.
     """
+    cluster = PredictedCluster(settings, inventory, running)
     for pipeline in pipelines:
-        namespace = pipeline.metadata.namespace
-        namespace_settings = settings.for_namespace(inventory.admission.get(namespace))
-        prediction = forecasts.for_running_pipeline(pipeline, namespace_settings, inventory, running)
-        if prediction:
-            plan = prediction.plan
-            preview = _preview(plan, [*prediction.first_replicas, *plan.actions.new_replicas])
-        else:
-            plan = _plan_new_pipeline(pipeline, namespace_settings, inventory)
-            preview = _preview(plan, plan.actions.new_replicas)
-        if not _fits(plan):
-            yield preview
-            continue
-
-        existing = [reservation for replica in plan.observed.replicas for reservation in replica.reservations]
-        key = namespace, plan.desired.revision.name()
-        inventory = inventory.with_reservations(key, [*existing, *plan.actions.reservations])
-        if prediction is None:
-            yield preview._replace(rollout=forecasts.for_new_pipeline(plan, inventory))
-            continue
-        forecast = prediction.forecast
-        warnings = [*preview.warnings, forecast.message] if forecast.is_warning else preview.warnings
-        yield preview._replace(rollout=forecast, warnings=warnings)
+        yield _for_pipeline(pipeline, cluster)
 
 
-def _plan_new_pipeline(pipeline: OmniPipeline, settings: Settings, inventory: Inventory) -> Plan:
+def _for_pipeline(pipeline: OmniPipeline, cluster: PredictedCluster) -> Preview:
+    """Return the pipeline's preview, and start the pipeline in the cluster if it fits."""
+    prediction = forecasts.for_running_pipeline(pipeline, cluster)
+    if prediction:
+        plan = prediction.plan
+        preview = _preview(plan, [*prediction.first_replicas, *plan.actions.new_replicas])
+    else:
+        plan = _plan_new_pipeline(pipeline, cluster)
+        preview = _preview(plan, plan.actions.new_replicas)
+    displaced = cluster.displaced.pop(key_of(plan.planner), [])
+    victims = [scheduling_effects.victim_of(displacement, cluster) for displacement in displaced]
+    preview = preview._replace(victims=victims)
+    if victims or plan.demand:
+        preview.warnings.extend(scheduling_effects.unknowns(plan, cluster))
+    if not _fits(plan):
+        preview.reasons.extend(scheduling_effects.blocking_reservations(plan, cluster))
+        return preview
+
+    cluster.start(plan)
+    if prediction is None:
+        return preview._replace(rollout=forecasts.for_new_pipeline(plan, cluster))
+    if prediction.forecast.is_warning:
+        preview.warnings.append(prediction.forecast.message)
+    return preview._replace(rollout=prediction.forecast)
+
+
+def _plan_new_pipeline(pipeline: OmniPipeline, cluster: PredictedCluster) -> Plan:
+    settings = cluster.settings_for(pipeline.metadata.namespace)
     nothing = ObservedState()
     specs = EffectiveSpecs(states.for_pipeline(pipeline, settings, nothing))
-    return Planner(specs, settings, nothing, datetime.now(UTC)).plan(inventory)
+    return cluster.schedule(Planner(specs, settings, nothing, cluster.now))
 
 
 def _fits(plan: Plan) -> bool:

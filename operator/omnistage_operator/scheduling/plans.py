@@ -9,7 +9,7 @@ from omnistage_api.v1alpha1.status import Preemption
 from omnistage_operator.capacity import occupants, priorities, usage
 from omnistage_operator.capacity.inventory import Inventory
 from omnistage_operator.capacity.priorities import PriorityClass
-from omnistage_operator.observed import ObservedReplica
+from omnistage_operator.observed import ObservedReplica, ObservedState
 from omnistage_operator.placement.scoring import Neighbour
 from omnistage_operator.rollout import moves
 from omnistage_operator.rollout.planner import Plan, Planner
@@ -57,12 +57,7 @@ def running_pipeline(
             plan.node_health.is_up(replica) and replica not in in_a_move and replica.uid not in unmovable
         )
         replicas.append(
-            RunningReplica(
-                uid=replica.uid,
-                role=f"{replica.revision}/{replica.owner}",
-                locations=_locations(replica),
-                devices=sum(part.devices for part in replica.parts),
-                is_ready=replica.ready,
+            _of_pods(replica)._replace(
                 is_leaving=is_stopping or replica in predecessors,
                 successor_units=moves.successor_units(replica, role)
                 if role and may_move and is_steady
@@ -72,9 +67,25 @@ def running_pipeline(
                 moved_from=replica.moved_from,
             )
         )
-    classes = plan.inventory.priority_classes
-    priority = max((_priority(pod.body, classes) for pod in observed.pods if pod.live), default=0)
+    priority = _highest_priority(observed, plan.inventory.priority_classes)
     return RunningPipeline(priority, replicas, plan.planner.rejections)
+
+
+def of_pods(observed: ObservedState, classes: Mapping[str, PriorityClass]) -> RunningPipeline:
+    """Return what a pipeline's pods alone say of it. A move needs its spec too, so no replica is movable."""
+    replicas = list(map(_of_pods, observed.replicas))
+    return RunningPipeline(_highest_priority(observed, classes), replicas, rejections={})
+
+
+def _of_pods(replica: ObservedReplica) -> RunningReplica:
+    return RunningReplica(
+        uid=replica.uid,
+        role=f"{replica.revision}/{replica.owner}",
+        locations=_locations(replica),
+        devices=sum(part.devices for part in replica.parts),
+        is_ready=replica.ready,
+        is_leaving=not replica.live,
+    )
 
 
 def _attempt(planner: Planner, inventory: Inventory) -> Attempt[Plan]:
@@ -88,6 +99,10 @@ def _locations(replica: ObservedReplica) -> list[Location]:
         if reservation := usage.claim_reservation(claim):
             locations.append((reservation.node, occupants.object_id(claim)))
     return locations
+
+
+def _highest_priority(observed: ObservedState, classes: Mapping[str, PriorityClass]) -> int:
+    return max((_priority(pod.body, classes) for pod in observed.pods if pod.live), default=0)
 
 
 def _priority(pod: Json, classes: Mapping[str, PriorityClass]) -> int:

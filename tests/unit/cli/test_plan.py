@@ -192,3 +192,18 @@ def test_the_namespace_flag_applies_to_pipelines_that_name_none(omnistage):
     elsewhere = pipeline(count=1) | {"metadata": {"name": "demo", "namespace": "other"}}
     status, _, err = omnistage("plan", elsewhere, options=["-n", "team"])
     assert (status, err) == (2, "demo names the namespace other, but --namespace is team.\n")
+
+
+def test_a_preemption_is_shown_beside_the_pods(omnistage):
+    high = {"kind": "PriorityClass", "metadata": {"name": "high"}, "value": 10}
+    cluster = json.dumps({"items": [*OBJECTS, high]}).encode()
+    manifest = pipeline(on=["cuda"], priorityClassName="high")
+    status, out, _ = omnistage("plan", manifest, cluster=cluster)
+    assert (status, out.splitlines()[0]) == (0, "demo fits after preemption.")
+    assert "  It would preempt the pod default/t (priority 0, 1 device) on h100-a." in out.splitlines()
+    (result,) = json.loads(omnistage("plan", manifest, cluster=cluster, options=["-o", "json"])[1])[
+        "pipelines"
+    ]
+    victim = {"namespace": "default", "name": "t", "priority": 0, "devices": 1, "pods": ["t"]}
+    assert (result["preempts"], result["moves"]) == ([victim | {"scope": "Pod", "nodes": ["h100-a"]}], [])
+    assert [pod["node"] for pod in result["pods"]] == ["h100-a", "h100-a"]

@@ -1,0 +1,144 @@
+"""A dry run's moves and preemptions, against what the operator then does in the same cluster."""
+
+import io
+import json
+
+import pytest
+
+from omnistage_api import loader
+from omnistage_operator import names
+from omnistage_operator.dry_run import preview, snapshots
+from omnistage_operator.settings import Settings
+from tests.support.objects import GPU, tenant
+from tests.support.operator.fake_cluster import FakeCluster, gang, gpu_node, on_virtual_time
+
+FEW_KINDS = ("Node", "Pod", "PriorityClass")
+
+
+def plan(cluster, *manifests, kinds=None, **values):
+    objects = [body for body in cluster.objects.values() if kinds is None or body["kind"] in kinds]
+    settings = Settings.model_validate(values)
+    snapshot = snapshots.load(io.BytesIO(json.dumps({"items": objects}).encode()), settings.table)
+    results = preview.for_pipelines(list(map(loader.parse, manifests)), settings, *snapshot)
+    return [result.summary() for result in results]
+
+
+def nodes(result):
+    return sorted(pod["node"] for pod in result["pods"])
+
+
+def victims(result):
+    moved = [f"Move {move['name']} to {move['to'][0]}" for move in result["moves"]]
+    return sorted([*moved, *(f"{victim['scope']} {victim['name']}" for victim in result["preempts"])])
+
+
+def foreign(name, node, count):
+    return tenant(name, node, {GPU: count}) | {"metadata": {"name": name, "namespace": "default"}}
+
+
+# What runs on each of two nodes of four GPUs, the new pipeline, and its victims.
+SCENARIOS = {
+    "move": ([gang("x", 3)], [gang("y", 1)], gang("new", 4), ["Move y to a"]),
+    "not movable": ([gang("x", 3)], [gang("y", 1, movable=False)], gang("new", 4), ["Move x to b"]),
+    "pipeline": (
+        [gang("x", 4)],
+        [gang("y", 2, 2, priority="low")],
+        gang("new", 3, priority="high"),
+        ["Pipeline y"],
+    ),
+    "surplus": (
+        [gang("x", 4)],
+        [gang("y", 2, replicas=2)],
+        gang("new", 2, priority="high"),
+        ["Replicas y"],
+    ),
+    "further replicas": (
+        [gang("x", 4)],
+        [gang("y", 4)],
+        gang("new", 4, replicas=2, priority="high"),
+        ["Pipeline x", "Pipeline y"],
+    ),
+    "never preempts": ([gang("x", 4)], [gang("y", 4)], gang("new", 4, priority="patient"), []),
+    "half a gang": ([gang("x", 4, priority="high")], [gang("y", 4)], gang("new", 4, 4, priority="high"), []),
+}
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+@on_virtual_time
+async def test_the_operator_does_what_was_planned(scenario):
+    on_a, on_b, new, expected = SCENARIOS[scenario]
+    async with FakeCluster(gpu_node("a", 4), gpu_node("b", 4)) as cluster:
+        await cluster.apply_on("a", *on_a)
+        await cluster.apply_on("b", *on_b)
+        before = {pod["metadata"]["name"]: pod for name in "xy" for pod in cluster.stage_pods(name)}
+        (result,) = plan(cluster, new)
+        await cluster.apply(new)
+        after = [pod["metadata"]["uid"] for name in "xy" for pod in cluster.stage_pods(name)]
+        gone = [name for name, pod in before.items() if pod["metadata"]["uid"] not in after]
+
+        assert (victims(result), result["placed"]) == (expected, bool(expected))
+        assert nodes(result) == cluster.nodes_of("new")
+        assert sorted(pod for one in result["moves"] + result["preempts"] for pod in one["pods"]) == sorted(
+            gone
+        )
+        assert all(cluster.nodes_of(move["name"]) == move["to"] for move in result["moves"])
+
+
+@on_virtual_time
+async def test_an_edit_of_a_running_pipeline_preempts_for_its_new_pods():
+    async with FakeCluster(gpu_node("a", 4)) as cluster:
+        await cluster.apply(gang("x", 2), gang("prod", 2, priority="high"))
+        edited = gang("prod", 2, priority="high")
+        (unchanged,) = plan(cluster, edited)
+        edited["spec"]["model"] = "other"
+        (result,) = plan(cluster, edited)
+        assert (victims(unchanged), victims(result)) == ([], ["Pipeline x"])
+        assert result["rollout"]["effect"] == "Surge"
+        cluster.edit("prod", model="other")
+        await cluster.settle()
+        assert "deleted x@a" in cluster.changes("deleted")
+
+
+@on_virtual_time
+async def test_a_reservation_holds_back_only_pipelines_that_rank_lower():
+    async with FakeCluster(gpu_node("a", 4), foreign("t", "a", 2)) as cluster:
+        await cluster.apply(gang("large", 4))
+        (later,) = plan(cluster, gang("small", 1))
+        (urgent,) = plan(cluster, gang("small", 1, priority="patient"))
+        assert later["reasons"][-1] == "Capacity on a is reserved for default/large."
+        assert (urgent["placed"], victims(urgent)) == (True, [])
+
+
+@on_virtual_time
+async def test_a_snapshot_of_pods_predicts_preemptions_and_says_what_it_cannot():
+    async with FakeCluster(gpu_node("a", 4), gpu_node("b", 4)) as cluster:
+        await cluster.apply_on("a", gang("x", 3))
+        await cluster.apply_on("b", gang("y", 1))
+        new = gang("new", 4, priority="high")
+        (whole,), (few,) = plan(cluster, new), plan(cluster, new, kinds=FEW_KINDS)
+        (fewest,) = plan(cluster, new, kinds=("Node", "Pod"))
+        (without_moves,) = plan(cluster, new, defragmentation={"enabled": False})
+    assert (victims(whole), whole["warnings"]) == (["Move y to a"], [])
+    assert victims(few) == victims(without_moves) == ["Pipeline y"]
+    assert ["no move" in warning for warning in few["warnings"]] == [True]
+    assert not fewest["placed"]
+    assert "PriorityClass high could not be read" in fewest["warnings"][0]
+
+
+@on_virtual_time
+async def test_the_pipelines_of_a_file_displace_each_other_in_order():
+    async with FakeCluster(gpu_node("a", 4), foreign("t", "a", 2)) as cluster:
+        low, high = gang("low", 2, priority="low"), gang("high", 2, priority="high")
+        results = plan(cluster, low, high, gang("next", 2, priority="high"), gang("last", 1, priority="high"))
+    assert list(map(victims, results)) == [[], ["Pipeline low"], ["Pod t"], []]
+    assert [result["placed"] for result in results] == [True, True, True, False]
+    assert "would move or preempt other pods" in results[1]["rollout"]["message"]
+
+
+@on_virtual_time
+async def test_a_pod_that_only_claims_to_be_a_stage_pod_counts_as_another_workload():
+    impostor = foreign("t", "a", 4)
+    impostor["metadata"]["labels"] = {names.COMPONENT: "stage", names.PIPELINE: "none"}
+    impostor["metadata"]["annotations"] = {names.DEVICES: "many"}
+    (result,) = plan(FakeCluster(gpu_node("a", 4), impostor), gang("new", 4, priority="high"))
+    assert victims(result) == ["Pod t"]
