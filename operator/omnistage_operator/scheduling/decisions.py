@@ -142,9 +142,10 @@ def _with_nomination(
     current = state.nominations.get(applicant.key)
     if not state.is_complete or (current and not state.unsettled_nodes.isdisjoint(current.nodes)):
         return decision._replace(nomination=current)
+    placed = [candidate.reservation for candidate in decision.attempt.placed]
     try:
         with step_budget.limited(step_budget.plan_steps(len(inventory.nodes))):
-            proposal = Nominator(state, applicant, demand, inventory, now).propose()
+            proposal = Nominator(state, applicant, demand, inventory, now, placed).propose()
     except step_budget.StepLimitError:
         proposal = None
     if proposal is None:

@@ -62,7 +62,10 @@ class Nominator:
         demand: Demand,
         inventory: Inventory,
         now: datetime,
+        placed: Sequence[Reservation] = (),
     ) -> None:
+        """`placed` is what the same decision gives the pipeline at once, so no replica can be moved there."""
+        self._placed = placed
         self._state = state
         self._applicant = applicant
         self._demand = demand
@@ -162,7 +165,7 @@ class Nominator:
             moves_left=state.moves_left(self._now),
             now=self._now,
         )
-        selector = VictimSelector(rules, state.pipelines, self._leaving, self._free_now)
+        selector = VictimSelector(rules, state.pipelines, self._leaving, self._free_now.minus(self._placed))
 
         def clear(target: Sequence[Reservation], shortage: Shortage) -> Clearance | None:
             victims = selector.select(target, shortage)
