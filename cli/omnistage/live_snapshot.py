@@ -79,14 +79,12 @@ async def _skip_forbidden_kinds(connection: api_client.ApiClient) -> None:
 
 
 async def _readable_objects(connection: api_client.ApiClient, kind: str, namespaces: Set[str]) -> list[Json]:
-    """Return Omnistage's objects of a kind in the whole cluster, or else in those namespaces that allow it."""
+    """Return Omnistage's objects of a kind in the whole cluster, or else in the namespaces that allow it."""
     objects = await _unless_forbidden(connection, kind, namespace=None)
     if objects is not None:
         return objects
     if kind == "OmniPipeline":
-        _note(
-            "The plan takes no account of reservations in other namespaces: you may not list OmniPipelines."
-        )
+        _note("The plan takes no account of reservations in other namespaces, which you may not read.")
     objects = []
     for namespace in sorted(namespaces):
         in_namespace = await _unless_forbidden(connection, kind, namespace)

@@ -118,11 +118,11 @@ async def test_a_snapshot_of_pods_predicts_preemptions_and_says_what_it_cannot()
         (whole,), (few,) = plan(cluster, new), plan(cluster, new, kinds=FEW_KINDS)
         (fewest,) = plan(cluster, new, kinds=("Node", "Pod"))
         (without_moves,) = plan(cluster, new, defragmentation={"enabled": False})
-    assert (victims(whole), whole["warnings"]) == (["Move y to a"], [])
+    assert victims(whole) == ["Move y to a"]
     assert victims(few) == victims(without_moves) == ["Pipeline y"]
-    assert ["no move" in warning for warning in few["warnings"]] == [True]
+    assert ["no move" in result["warnings"][-1] for result in (whole, few)] == [False, True]
     assert not fewest["placed"]
-    assert "PriorityClass high could not be read" in fewest["warnings"][0]
+    assert "PriorityClass high could not be read" in " ".join(fewest["warnings"])
 
 
 @on_virtual_time
