@@ -5,7 +5,7 @@ Modules, from the top layer down:
 - `cache`: keeps what placement reads of the cluster's objects, and keeps an inventory up to date.
 - `inventory`: an immutable snapshot of the free capacity.
 - `cluster_usage`: the usage of all nodes, which is counted again only where it has changed.
-- `free_capacity`: the free resources of each node, indexed by amount.
+- `node_amounts`: amounts of resources for each node, such as those that are free, indexed by size.
 - `node_index`: the nodes, indexed by their devices, taints and labels.
 - `node_sets`: the sets and maps of nodes that the indexes are made of.
 - `node_usage`: what the pods and claims on one node take, and what they leave free.

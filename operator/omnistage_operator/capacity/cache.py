@@ -185,6 +185,7 @@ class CapacityCache:
         return Inventory(
             index=self._usage.index,
             free=self._usage.free,
+            used_by_priority=self._usage.used_by_priority,
             table=self._table,
             quotas=self._quotas,
             volumes=self._volumes,

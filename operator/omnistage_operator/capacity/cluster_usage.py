@@ -6,12 +6,13 @@ from typing import TypeVar
 
 from omnistage_operator.capacity import node_sets, node_usage
 from omnistage_operator.capacity.amounts import Amounts
-from omnistage_operator.capacity.free_capacity import FreeCapacity
+from omnistage_operator.capacity.node_amounts import NodeAmounts
 from omnistage_operator.capacity.node_index import NodeIndex
 from omnistage_operator.capacity.node_sets import NodeMap
 from omnistage_operator.capacity.node_usage import Consumer, NodeUsage
 from omnistage_operator.capacity.nodes import Node
 from omnistage_operator.capacity.occupants import ObjectId, Occupant
+from omnistage_operator.capacity.priorities import PodPriority
 from omnistage_operator.capacity.usage import NamespacedName, Reservation
 from omnistage_operator.devices import DraDeviceId
 
@@ -29,7 +30,8 @@ class ClusterUsage:
 
     def __init__(self) -> None:
         self.index = NodeIndex({})
-        self.free = FreeCapacity.of(self.index.numbering, {})
+        self.free = NodeAmounts.of(self.index.numbering, {})
+        self.used_by_priority: Mapping[PodPriority | None, NodeAmounts] = {}
         self.occupants: NodeMap[Mapping[ObjectId, Occupant]] = node_sets.node_map(self.index.numbering, [])
         self.terminating: Mapping[ObjectId, Occupant] = {}
         self.foreign_claims: Mapping[str, Mapping[NamespacedName, Amounts]] = {}
@@ -91,24 +93,36 @@ class ClusterUsage:
         self._update_mounts(usages)
         self._update_terminating(usages)
         self._update_dra(usages)
+        self._usages |= usages
         for name, usage in usages.items():
-            self._usages[name] = usage
             if usage == _UNUSED:
                 del self._usages[name]
 
         numbering = self.index.numbering
-        if self.occupants.numbering is numbering:
-            existing = {name: usage for name, usage in usages.items() if name in nodes}
-            self.free = self.free.updated({name: usage.free for name, usage in existing.items()})
-            self.occupants = self.occupants.updated(
-                {name: usage.occupants for name, usage in existing.items()}
-            )
-        else:
-            self.free = FreeCapacity.of(numbering, {name: self._usage(name).free for name in nodes})
-            self.occupants = node_sets.node_map(numbering, (self._usage(name).occupants for name in nodes))
+        if self.occupants.numbering is not numbering:
+            # The nodes have new numbers, so every map is filled again.
+            usages = self._usages
+            self.free = NodeAmounts.of(numbering, {})
+            self.used_by_priority = {}
+            self.occupants = node_sets.node_map(numbering, [_UNUSED.occupants] * len(nodes))
+        self._update_node_maps({name: usage for name, usage in usages.items() if name in nodes})
 
     def _usage(self, node: str) -> NodeUsage:
         return self._usages.get(node, _UNUSED)
+
+    def _update_node_maps(self, usages: Mapping[str, NodeUsage]) -> None:
+        self.free = self.free.updated({name: usage.free for name, usage in usages.items()})
+        self.occupants = self.occupants.updated({name: usage.occupants for name, usage in usages.items()})
+        by_priority = dict(self.used_by_priority)
+        for priority in {priority for usage in usages.values() for priority in usage.used_by_priority}:
+            if priority not in by_priority:
+                by_priority[priority] = NodeAmounts.of(self.index.numbering, {})
+        for priority, used in by_priority.items():
+            after = {name: usage.used_by_priority.get(priority, {}) for name, usage in usages.items()}
+            by_priority[priority] = used.updated(
+                {name: after[name] for name in after if after[name] != used[name]}
+            )
+        self.used_by_priority = by_priority
 
     def _update_held(self, usages: Mapping[str, NodeUsage]) -> None:
         changes: dict[NamespacedName, list[Reservation]] = {}

@@ -9,11 +9,12 @@ from omnistage_api import Json
 from omnistage_operator import devices
 from omnistage_operator.capacity.admission import NamespaceRules
 from omnistage_operator.capacity.amounts import Amounts
-from omnistage_operator.capacity.free_capacity import FreeCapacity
+from omnistage_operator.capacity.node_amounts import NodeAmounts
 from omnistage_operator.capacity.node_index import NodeIndex
+from omnistage_operator.capacity.node_sets import NodeSet
 from omnistage_operator.capacity.nodes import Node
 from omnistage_operator.capacity.occupants import ObjectId, Occupant
-from omnistage_operator.capacity.priorities import PriorityClass
+from omnistage_operator.capacity.priorities import PodPriority, PriorityClass
 from omnistage_operator.capacity.quotas import Quota
 from omnistage_operator.capacity.usage import NamespacedName, Reservation
 
@@ -36,7 +37,9 @@ class Inventory:
     """The cluster's nodes with their free resources, and the quotas and volumes that constrain a pod."""
 
     index: NodeIndex
-    free: FreeCapacity
+    free: NodeAmounts
+    used_by_priority: Mapping[PodPriority | None, NodeAmounts]
+    """What the occupants of each priority use, except the permanent ones. None is for claims with no pod."""
     table: devices.DeviceTable
     quotas: Mapping[str, Sequence[Quota]]
     """By namespace."""
@@ -73,11 +76,26 @@ class Inventory:
         """Return how much of the resource is free on all nodes together. An overbooked node counts as 0."""
         return self.free.total(resource)
 
+    def could_free(self, wanted: Amounts, below_priority: float) -> NodeSet:
+        """Return the nodes that would have these amounts free without their occupants of lower priority.
+
+        It may include some more nodes, because an overbooked node counts as full.
+        """
+        lower = [
+            used
+            for priority, used in self.used_by_priority.items()
+            if priority is None or priority.resolve(self.priority_classes) < below_priority
+        ]
+        return self.free.having_with(lower, wanted)
+
     def restricted_to(self, node_names: Iterable[str]) -> Self:
         """Return the inventory with only these nodes. Names that it does not have are ignored."""
         index = NodeIndex({name: self.nodes[name] for name in node_names if name in self.nodes})
-        free = FreeCapacity.of(index.numbering, {name: self.free[name] for name in index.nodes})
-        return dataclasses.replace(self, index=index, free=free)
+        numbering = index.numbering
+        used = {priority: used.restricted_to(numbering) for priority, used in self.used_by_priority.items()}
+        return dataclasses.replace(
+            self, index=index, free=self.free.restricted_to(numbering), used_by_priority=used
+        )
 
     def without_pipeline(self, pipeline: NamespacedName) -> Self:
         """Return the inventory in which the capacity that the pipeline holds is free."""

@@ -9,6 +9,7 @@ from omnistage_operator.capacity import amounts, hami_usage
 from omnistage_operator.capacity.amounts import Amounts
 from omnistage_operator.capacity.nodes import Node
 from omnistage_operator.capacity.occupants import ObjectId, Occupant
+from omnistage_operator.capacity.priorities import PodPriority
 from omnistage_operator.capacity.usage import NamespacedName, Reservation
 
 ForeignDevices: TypeAlias = Mapping[devices.DraDeviceId, Sequence[NamespacedName]]
@@ -31,6 +32,7 @@ class NodeUsage(NamedTuple):
     free: Amounts = {}
     occupants: Mapping[ObjectId, Occupant] = {}
     held: Mapping[NamespacedName, Sequence[Reservation]] = {}
+    used_by_priority: Mapping[PodPriority | None, Amounts] = {}
     mounts: Mapping[NamespacedName, int] = {}
     foreign_claims: Mapping[NamespacedName, Amounts] = {}
     shared_with_dra: frozenset[tuple[str, str]] = frozenset()
@@ -69,7 +71,32 @@ def compute(
         if offer.selector is None:
             shared_with_dra.add((node.name, offer.resource))
     mounts = Counter(claim for reservation, _ in taken for claim in reservation.volumes)
-    return NodeUsage(free, occupants, dict(held), mounts, dict(foreign_claims), frozenset(shared_with_dra))
+    return NodeUsage(
+        free=free,
+        occupants=occupants,
+        held=dict(held),
+        used_by_priority=_used_by_priority(occupants),
+        mounts=mounts,
+        foreign_claims=dict(foreign_claims),
+        shared_with_dra=frozenset(shared_with_dra),
+    )
+
+
+def _used_by_priority(occupants: Mapping[ObjectId, Occupant]) -> dict[PodPriority | None, Amounts]:
+    """Return what all but the permanent occupants use. A claim has the priority of its pipeline's pods."""
+    pods = {
+        object_id: PodPriority(occupant.priority, occupant.priority_class)
+        for object_id, occupant in occupants.items()
+        if object_id[0] == "Pod"
+    }
+    by_owner = {occupants[object_id].owner: priority for object_id, priority in pods.items()}
+    used: dict[PodPriority | None, dict[str, int]] = defaultdict(dict)
+    for object_id, occupant in occupants.items():
+        if not occupant.is_permanent:
+            total = used[pods.get(object_id) or by_owner.get(occupant.owner)]
+            for resource, amount in occupant.reservation.amounts.items():
+                total[resource] = total.get(resource, 0) + amount
+    return dict(used)
 
 
 def _unreserved_dra_allocations(

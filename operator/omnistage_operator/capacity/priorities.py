@@ -14,6 +14,16 @@ class PriorityClass(NamedTuple):
     is_default: bool = False
 
 
+class PodPriority(NamedTuple):
+    """What a pod's spec says of its priority. Only a pod that the API server has stored has the value."""
+
+    value: int | None
+    class_name: str | None
+
+    def resolve(self, classes: Mapping[str, PriorityClass]) -> int:
+        return find(classes, self.class_name).value if self.value is None else self.value
+
+
 def read_priority_class(body: Json) -> PriorityClass:
     return PriorityClass(
         value=int(body.get("value", 0)),

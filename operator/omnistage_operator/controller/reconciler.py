@@ -138,7 +138,7 @@ class PipelineReconciler:
             selection.specs,
             self._settings,
             self._children.observed,
-            self._capacity.inventory_of_nodes(),
+            self._capacity.cache.inventory(),
             unschedulable_since=memory.unschedulable_since,
             paused_batches=creation_backoff.paused_batches(memory.creation_backoffs, self._now),
             now=self._now,

@@ -195,7 +195,7 @@ class Scheduler:
 
         Raise SearchCancelledError once `is_outdated` returns True.
         """
-        plan = _plan_without_search(planner, self._capacity.inventory_of_nodes())
+        plan = _plan_without_search(planner, self._capacity.cache.inventory())
         if plan:
             self.remove(key)
             return Decision(Attempt(plan, placed=(), demand=None))

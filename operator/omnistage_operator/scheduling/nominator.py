@@ -6,6 +6,7 @@
 3. No pipeline ahead of it has reserved nodes that it could use. It reserves those that are closest to free.
 """
 
+import math
 from collections.abc import Iterable, Sequence, Set
 from datetime import datetime
 from typing import NamedTuple
@@ -171,7 +172,7 @@ class Nominator:
             victims = selector.select(target, shortage)
             return None if victims is None else Clearance(evictions.cost(victims), victims)
 
-        return ClearanceRule(clear, selector.evictable)
+        return ClearanceRule(clear, selector.evictable, rules.preempts_below)
 
     def _priority_class(self, wanted: Gang) -> PriorityClass:
         """Return the lowest class of the gang's pods. A pod template may set another than the spec's."""
@@ -184,7 +185,7 @@ class Nominator:
         if self._demand.waits_for_new_nodes:
             return None
         current = self._current
-        rule = ClearanceRule(self._wait_for, self._temporary_on)
+        rule = ClearanceRule(self._wait_for, self._temporary_on, below_priority=math.inf)
         found = []
         for wanted in filter(self._is_first_in_line, self._demand.gangs):
             inventory = self._beside_own_pods(wanted, self._free_soon)

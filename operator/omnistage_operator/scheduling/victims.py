@@ -4,15 +4,16 @@ Replicas are moved to free capacity if they can be. For what is still short, sur
 only then whole pipelines and other workloads' pods. A victim that turns out to be needless is reprieved.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from omnistage_operator.capacity import amounts, priorities
+from omnistage_operator.capacity import amounts
 from omnistage_operator.capacity.inventory import Inventory
 from omnistage_operator.capacity.occupants import Occupant
-from omnistage_operator.capacity.priorities import PriorityClass
+from omnistage_operator.capacity.priorities import PodPriority, PriorityClass
 from omnistage_operator.capacity.usage import NamespacedName, Reservation
 from omnistage_operator.placement import gang, step_budget
 from omnistage_operator.scheduling import evictions, running
@@ -38,8 +39,12 @@ class VictimRules(NamedTuple):
     """How many more moves for defragmentation this hour allows. A move in place of an eviction needs none."""
     now: datetime
 
+    @property
+    def preempts_below(self) -> float:
+        return self.priority_class.value if self.priority_class.preempts else -math.inf
+
     def may_preempt(self, priority: int) -> bool:
-        return self.priority_class.preempts and priority < self.priority_class.value
+        return priority < self.preempts_below
 
 
 class _Resident(NamedTuple):
@@ -244,9 +249,9 @@ class VictimSelector:
                 or location in self._leaving
             ):
                 continue
-            priority = occupant.priority
-            if priority is None:
-                priority = priorities.find(inventory.priority_classes, occupant.priority_class).value
+            priority = PodPriority(occupant.priority, occupant.priority_class).resolve(
+                inventory.priority_classes
+            )
             if self._rules.may_preempt(priority):
                 reservation = occupant.reservation
                 pools = {offer.pool for offer in inventory.nodes[node].devices.counts}

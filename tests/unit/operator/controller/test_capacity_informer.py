@@ -34,14 +34,3 @@ async def test_a_relist_drops_what_vanished_and_keeps_what_happened_meanwhile():
 
     await informer.relist(Listing())
     assert [name for name, free in informer.cache.inventory().free.items() if not free[GPU]] == ["new"]
-
-
-def test_the_inventory_of_nodes_is_counted_again_for_a_node_and_not_for_a_pod():
-    informer = CapacityInformer(SETTINGS.table)
-    informer.see(known(node("a", {GPU: 1})))
-    counted = informer.inventory_of_nodes()
-    informer.see(known(tenant("t", "a", {GPU: 1})))
-    informer.see(known(tenant("t", "a", {GPU: 1})), gone=True)
-    assert informer.inventory_of_nodes() is counted
-    informer.see(known(node("a", {GPU: 1}, unschedulable=True)))
-    assert informer.inventory_of_nodes().nodes["a"].cordoned
