@@ -50,7 +50,7 @@ class ClusterUsage:
         changed = {name for name in before.keys() | nodes.keys() if before.get(name) != nodes.get(name)}
         if not changed:
             return
-        self.index = NodeIndex(nodes)
+        self.index = NodeIndex(nodes, self.index.numbering if nodes.keys() == before.keys() else None)
         self._outdated |= changed
         self._nodes_by_device = {}
         for name, node in nodes.items():

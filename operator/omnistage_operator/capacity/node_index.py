@@ -18,8 +18,8 @@ _Key = TypeVar("_Key", bound=Hashable)
 class NodeIndex:
     """A cluster's nodes, grouped by profile, by label and by NVLink domain."""
 
-    def __init__(self, nodes: Mapping[str, Node]) -> None:
-        self.numbering = NodeNumbering(nodes)
+    def __init__(self, nodes: Mapping[str, Node], numbering: NodeNumbering | None = None) -> None:
+        self.numbering = numbering or NodeNumbering(nodes)
         self.nodes = {name: nodes[name] for name in self.numbering.names}
         self.profiles = list(self._group_by(_profile).values())
         """The sets of nodes with the same devices, resource names, taints, state and system."""

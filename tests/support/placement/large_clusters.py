@@ -2,6 +2,7 @@
 
 import random
 
+from omnistage_operator import names
 from omnistage_operator.capacity.nodes import ZONE
 from tests.support.objects import CARDS, GPU, gpus
 
@@ -25,7 +26,7 @@ def nodes(count):
 
 
 def pods(node_count):
-    """Yield the pods of `nodes`. They use from one to all eight GPUs of each node."""
+    """Yield the pods of `nodes`. On each node, those of one pipeline use from one to all eight GPUs."""
     rng = random.Random(node_count)
     for index in range(node_count):
         used_gpus = rng.randint(1, 8)
@@ -35,9 +36,13 @@ def pods(node_count):
                 "cpu": f"{rng.randint(1, most_cpu) * 100}m",
                 "memory": f"{rng.randint(1, 256) * 128}Mi",
             }
+            labels = {}
             if number < used_gpus:
                 requests[GPU] = "1"
-            yield pod(f"worker-{index}-{number}", node_name(index), requests)
+                labels = {names.COMPONENT: "stage", names.PIPELINE: f"pipeline-{index}"}
+            body = pod(f"worker-{index}-{number}", node_name(index), requests)
+            body["metadata"]["labels"] |= labels
+            yield body
 
 
 def node_name(index):

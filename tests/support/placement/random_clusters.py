@@ -48,6 +48,9 @@ def node_with_slices(rng, name):
 def pod(rng, name, node_name):
     limits = {rng.choice([GPU, GPU, NPU]): rng.randint(0, 3), "cpu": f"{rng.randint(1, 8000)}m"}
     body = tenant(name, node_name, limits | {"memory": f"{rng.randint(1, 36_000)}Mi"})
+    body["spec"]["priority"] = rng.randint(0, 2)
+    if rng.random() < 0.1:
+        body["metadata"]["ownerReferences"] = [{"kind": "DaemonSet"}]
     if rng.random() < 0.3:
         body["metadata"]["labels"] = {names.COMPONENT: "stage", names.PIPELINE: rng.choice("xy")}
     if rng.random() < 0.1:

@@ -18,6 +18,7 @@ def content(inventory):
         "free": dict(inventory.free),
         "total": inventory.total_free(GPU),
         "enough": list(inventory.free.having({GPU: 2 * amounts.UNIT, "cpu": 9 * amounts.UNIT})),
+        "could free": list(inventory.could_free({GPU: 4 * amounts.UNIT}, below_priority=1)),
         "held": {pipeline: sorted(map(repr, held)) for pipeline, held in inventory.held.items()},
         "occupants": {name: dict(on_node) for name, on_node in inventory.occupants.items()},
         "mounts": {claim: dict(pods_by_node) for claim, pods_by_node in inventory.mounts.items()},

@@ -1,6 +1,7 @@
 """The index of free amounts answers as a scan of the nodes does."""
 
 import random
+from collections import Counter
 
 import pytest
 
@@ -37,3 +38,18 @@ def test_it_agrees_with_a_scan_after_any_reservations(seed):
         parts = inventory.free.split_by_amount(inventory.index.numbering.all(), [GPU])
         assert sorted(name for part in parts for name in part) == list(free)
         assert all(len({gpus[name] for name in part}) == 1 for part in parts)
+
+
+@pytest.mark.parametrize("below_priority", range(4))
+def test_it_finds_the_nodes_that_evictions_could_free(below_priority):
+    rng = random.Random(below_priority)
+    whole = inventory_of(*random_clusters.cluster(rng, 150))
+    for inventory in (whole, whole.restricted_to(rng.sample(list(whole.nodes), 40))):
+        potential = {name: +Counter(free) for name, free in inventory.free.items()}
+        for name in inventory.nodes:
+            for occupant in inventory.occupants[name].values():
+                if occupant.priority < below_priority and not occupant.is_permanent:
+                    potential[name].update(occupant.reservation.amounts)
+        for wanted in rng.sample(list(potential.values()), 20):
+            enough = [name for name in potential if not amounts.first_shortage(wanted, potential[name])]
+            assert list(inventory.could_free(wanted, below_priority)) == enough
