@@ -1,6 +1,6 @@
 """Demands: the replicas that a plan could not place, in the form that the scheduler finds capacity for."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from omnistage_api import Json
@@ -40,6 +40,8 @@ class Demand(NamedTuple):
     """Whether the pipeline is in service, and one of its stages has no replica."""
     waits_for_new_nodes: bool = False
     """Whether it has unpinned pods, for which a cluster autoscaler may add nodes."""
+    outdated_nodes: Set[str] = frozenset()
+    """The nodes of the replicas that its rollout will replace."""
 
     @property
     def signature(self) -> Hashable:

@@ -113,7 +113,7 @@ class Planner:
         last_good = self.specs.buildable[0]
         builder = self._new_builder(last_good, self._without_own_pods(inventory))
         _run_phases([LastKnownGoodRepair(last_good, None, builder, self.specs.is_preempted)])
-        demand = self._demand([builder], in_service=not self.specs.is_preempted)
+        demand = self._demand([builder], last_good, in_service=not self.specs.is_preempted)
         return Plan(self, inventory, last_good, builder.actions, demand=demand)
 
     def _plan_update(self, inventory: Inventory) -> Plan:
@@ -124,7 +124,7 @@ class Planner:
         provisioning.handle_unplaced(chosen, self.observed, self.now, may_provision)
         if moves.are_allowed(self.specs):
             moves.start(chosen.builder, chosen.desired, self.destinations, self.retaining)
-        demand = self._demand([update.builder for update in updates], chosen.in_service)
+        demand = self._demand([update.builder for update in updates], chosen.desired, chosen.in_service)
         planner = self
         if others:
             reordered = self.specs._replace(desired_states=[update.desired for update in updates])
@@ -132,16 +132,20 @@ class Planner:
         alternatives = [other.actions for other in others]
         return Plan(planner, inventory, chosen.desired, chosen.actions, alternatives, demand)
 
-    def _demand(self, builders: Sequence[ActionsBuilder], in_service: bool) -> Demand | None:
+    def _demand(
+        self, builders: Sequence[ActionsBuilder], desired: DesiredState, in_service: bool
+    ) -> Demand | None:
         """Return the demand of a plan. `builders` has one for each layout, with the chosen one first."""
         actions = builders[0].actions
         if not actions.lacking or (not in_service and gateway.pod_template(self._revision).rejections):
             return None
+        outdated = [replica for replica in builders[0].surviving_replicas() if not desired.role_of(replica)]
         return Demand(
             gangs=[gang for builder in builders for gang in _gangs(builder)],
             rejections=self.rejections,
             restores_service=in_service and not actions.placed,
             waits_for_new_nodes=actions.has_unpinned_pods,
+            outdated_nodes={part.node for replica in outdated for part in replica.parts},
         )
 
     def _try_layouts(self, inventory: Inventory) -> list[RollingUpdate]:

@@ -44,6 +44,9 @@ def binding_nominations(state: SchedulingState, applicant: Applicant, demand: De
         priority = -nomination.rank[0]
         if nomination.is_firm:
             is_binding = priority >= own_priority
+        elif not nomination.nodes.isdisjoint(demand.outdated_nodes):
+            # A rollout gives back what it takes. Otherwise it would wait for a pipeline that waits for it.
+            is_binding = False
         elif demand.restores_service:
             is_binding = priority > own_priority
         else:
@@ -116,7 +119,7 @@ class Nominator:
             occupants = running.occupants_at(list(displacement.frees), self._free_now).values()
             if not occupants or any(occupant.gone_by for occupant in occupants):
                 continue
-            if not self._is_possible(displacement):
+            if not self._state.is_possible(displacement):
                 return None
             unfinished.append(displacement)
         had_moves = any(displacement.kind == "Move" for displacement in current.displacements)
@@ -125,16 +128,6 @@ class Nominator:
             # Moves take minutes, and some of the evictions may have become needless meanwhile.
             return None
         return unfinished
-
-    def _is_possible(self, displacement: Displacement) -> bool:
-        """Return whether the victim can still carry out its displacement."""
-        if displacement.pipeline is None or self._state.has_begun(displacement):
-            return True
-        pipeline = self._state.pipelines.get(displacement.pipeline)
-        if pipeline is None or pipeline.priority > displacement.priority:
-            return False
-        replica = pipeline.replica(displacement.replicas[0])
-        return displacement.kind != "Move" or bool(replica and replica.successor_units)
 
     def _displace(self, nodes: Set[str] | None = None) -> Proposal | None:
         """Return the nomination with the cheapest victims, on the given nodes or on any."""
@@ -153,8 +146,21 @@ class Nominator:
         waiting_for: WaitingFor = self._current.waiting_for if self._current and nodes else "Reservation"
         if displacements:
             waiting_for = "Moves" if all(victim.kind == "Move" for victim in displacements) else "Preemption"
+        elif self._takes_over(target):
+            waiting_for = "Preemption"
         nomination = self._nomination(target)._replace(waiting_for=waiting_for, displacements=displacements)
         return Proposal(nomination, self._free_soon.plus(freed_by(displacements).values()))
+
+    def _takes_over(self, target: Target) -> bool:
+        """Return whether the target is on nodes where a pipeline of lower priority has preempted pods.
+
+        The nomination must then be firm too, or those victims would start again in the same place.
+        """
+        nodes = {candidate.node for candidate in target.candidates}
+        return any(
+            other.waiting_for == "Preemption" and other not in self._binding and nodes & other.nodes
+            for other in self._state.nominations.values()
+        )
 
     def _displacing(self, wanted: Gang) -> ClearanceRule:
         state = self._state

@@ -84,7 +84,9 @@ class SchedulingState:
             Order(displacement, holder)
             for holder, nomination in self.nominations.items()
             for displacement in nomination.due
-            if displacement.pipeline == victim and not self.has_begun(displacement)
+            if displacement.pipeline == victim
+            and not self.has_begun(displacement)
+            and self.is_possible(displacement)
         ]
 
     def has_begun(self, displacement: Displacement) -> bool:
@@ -94,6 +96,16 @@ class SchedulingState:
             return False
         replicas = map(pipeline.replica, displacement.replicas)
         return all(replica is None or replica.is_leaving for replica in replicas)
+
+    def is_possible(self, displacement: Displacement) -> bool:
+        """Return whether the victim can still carry out its displacement."""
+        if displacement.pipeline is None or self.has_begun(displacement):
+            return True
+        pipeline = self.pipelines.get(displacement.pipeline)
+        if pipeline is None or pipeline.priority > displacement.priority:
+            return False
+        replica = pipeline.replica(displacement.replicas[0])
+        return displacement.kind != "Move" or bool(replica and replica.successor_units)
 
     def moves_left(self, now: datetime) -> int:
         """Return how many more moves the hourly limit allows."""
