@@ -85,6 +85,7 @@ class PodChange(NamedTuple):
     """The name of the pod's pipeline, or the name of a foreign pod."""
     node: str
     seconds: float
+    was_ready: bool
 
 
 class FakeCluster(FakeApiServer):
@@ -208,7 +209,7 @@ class FakeCluster(FakeApiServer):
 
     def changes(self, *actions):
         """Return the history of these actions, each as in `deleted demo@a`."""
-        return [f"{action} {owner}@{place}" for action, owner, place, _ in self.history if action in actions]
+        return [f"{action} {owner}@{place}" for action, owner, place, *_ in self.history if action in actions]
 
     # The API server.
 
@@ -365,7 +366,8 @@ class FakeCluster(FakeApiServer):
 
     def _record(self, action, body):
         if body["kind"] == "Pod" and not _is_gateway(body):
-            self.history.append(PodChange(action, _owner(body), ObservedPod(body).node, virtual_time.now()))
+            pod = ObservedPod(body)
+            self.history.append(PodChange(action, _owner(body), pod.node, virtual_time.now(), pod.ready))
 
 
 async def _cancel(task):
