@@ -37,7 +37,8 @@ class Demand(NamedTuple):
     """Any one of these would be progress. They differ in their layout, or are replicas of different roles."""
     rejections: Rejections = _NO_REJECTIONS
     restores_service: bool = False
-    """Whether the pipeline is in service, and one of its stages has no replica."""
+    """Whether the pipeline is in service, and has a stage with no replica or a replica that must leave its
+    node."""
     waits_for_new_nodes: bool = False
     """Whether it has unpinned pods, for which a cluster autoscaler may add nodes."""
     outdated_nodes: Set[str] = frozenset()

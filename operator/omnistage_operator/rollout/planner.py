@@ -139,11 +139,13 @@ class Planner:
         actions = builders[0].actions
         if not actions.lacking or (not in_service and gateway.pod_template(self._revision).rejections):
             return None
-        outdated = [replica for replica in builders[0].surviving_replicas() if not desired.role_of(replica)]
+        surviving = builders[0].surviving_replicas()
+        outdated = [replica for replica in surviving if not desired.role_of(replica)]
+        is_losing_node = any(map(builders[0].node_health.must_move, surviving))
         return Demand(
             gangs=[gang for builder in builders for gang in _gangs(builder)],
             rejections=self.rejections,
-            restores_service=in_service and not actions.placed,
+            restores_service=in_service and (is_losing_node or not actions.placed),
             waits_for_new_nodes=actions.has_unpinned_pods,
             outdated_nodes={part.node for replica in outdated for part in replica.parts},
         )

@@ -129,6 +129,16 @@ async def test_a_running_pipeline_on_the_reserved_node_rolls_out_with_no_outage(
 
 
 @on_virtual_time
+async def test_a_replica_leaves_a_cordoned_node_for_reserved_devices():
+    async with reserved_node() as cluster:
+        cluster.put(gpu_node("b", 1))
+        await cluster.apply(gang("drained", 1, movable=False))
+        cluster.put(cluster.objects["Node", "", "b"] | {"spec": {"unschedulable": True}})
+        await cluster.settle()
+        assert cluster.nodes_of("drained") == ["a"]
+
+
+@on_virtual_time
 async def test_scaling_up_does_not_take_reserved_devices():
     async with reserved_by_an_older_pipeline() as cluster:
         cluster.scale("young", 3)
