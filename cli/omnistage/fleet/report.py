@@ -87,15 +87,23 @@ def _concerns(node: Json, namespace: str) -> bool:
 
 
 def _queue_entry(position: int, pipeline: WaitingPipeline) -> Json:
-    placed = kube.condition(pipeline.body, "Placed")
     return {
         "namespace": pipeline.namespace,
         "name": pipeline.name,
         "priority": pipeline.priority,
         **pipeline.status.wire(),
         "position": position,
-        "reason": placed.get("message") if placed.get("status") == "False" else None,
+        "reason": _why_unplaced(pipeline.body),
     }
+
+
+def _why_unplaced(pipeline: Json) -> str | None:
+    """Return what does not fit. A pipeline that lacks only further replicas is `Placed`, and `Degraded`."""
+    for condition_type, status in (("Placed", "False"), ("Degraded", "True")):
+        condition = kube.condition(pipeline, condition_type)
+        if condition.get("status") == status:
+            return str(condition.get("message", ""))
+    return None
 
 
 def _omissions(inventory: Inventory, pipelines: list[Json], queue: list[WaitingPipeline]) -> Iterator[str]:

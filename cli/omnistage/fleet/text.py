@@ -54,7 +54,7 @@ def _product_row(product: Json) -> list[str]:
 
 
 def _queue_rows(entry: Json, now: datetime) -> Iterator[list[str]]:
-    """Yield the row of a waiting pipeline, and one more for each line that says why it does not fit."""
+    """Yield the row of a waiting pipeline, and one more for each further line of its reason."""
     waited = now - datetime.fromisoformat(entry["since"])
     columns = [
         str(entry["position"]),
@@ -63,10 +63,13 @@ def _queue_rows(entry: Json, now: datetime) -> Iterator[list[str]]:
         _duration(int(waited.total_seconds())),
         entry["waitingFor"],
     ]
-    yield [*columns, entry["message"]]
-    for line in (entry["reason"] or "").replace(entry["message"], "").splitlines():
-        if line.strip():
-            yield [*[""] * len(columns), line.strip()]
+    lines = (entry["reason"] or "").replace(entry["message"], "").strip().splitlines()
+    # With no reservation, the queue's message only refers to the conditions.
+    if entry["reservations"] or not lines:
+        lines.insert(0, entry["message"])
+    for line in lines:
+        yield [*columns, line]
+        columns = [""] * len(columns)
 
 
 def _duration(seconds: int) -> str:

@@ -11,8 +11,8 @@ from omnistage_operator.scheduling.nominations import Displacement
 
 _SCOPES = {"Pipeline": "Pipeline", "Replica": "Replicas", "Pod": "Pod"}
 _SUBJECTS = {
-    "Move": "a replica of",
-    "Replica": "a surplus replica of",
+    "Move": "the replica {pod} of",
+    "Replica": "the surplus replica {pod} of",
     "Pipeline": "the pipeline",
     "Pod": "the pod",
 }
@@ -30,6 +30,10 @@ class Victim(NamedTuple):
         return self.displacement.kind == "Move"
 
     @property
+    def pods(self) -> list[str]:
+        return sorted(name for _, (kind, _, name, _) in self.displacement.frees if kind == "Pod")
+
+    @property
     def nodes(self) -> list[str]:
         return sorted({node for node, _ in self.displacement.frees})
 
@@ -40,8 +44,8 @@ class Victim(NamedTuple):
     def sentence(self) -> str:
         displacement = self.displacement
         devices = "1 device" if displacement.devices == 1 else f"{displacement.devices} devices"
-        subject = f"{_SUBJECTS[displacement.kind]} {self.namespace}/{self.name}"
-        subject += f" (priority {displacement.priority}, {devices})"
+        subject = _SUBJECTS[displacement.kind].format(pod=min(self.pods, default=""))
+        subject += f" {self.namespace}/{self.name} (priority {displacement.priority}, {devices})"
         if self.is_moved:
             return (
                 f"It would move {subject} from {join_words(self.nodes)} to {join_words(self.destinations)}."
@@ -56,7 +60,7 @@ class Victim(NamedTuple):
             "name": self.name,
             "priority": displacement.priority,
             "devices": displacement.devices,
-            "pods": sorted(name for _, (kind, _, name, _) in displacement.frees if kind == "Pod"),
+            "pods": self.pods,
         }
         if self.is_moved:
             return entry | {"from": self.nodes, "to": self.destinations}

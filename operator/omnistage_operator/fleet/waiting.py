@@ -7,9 +7,10 @@ from typing import NamedTuple
 from omnistage_api import Json
 from omnistage_api.v1alpha1.status import QueueStatus
 from omnistage_operator import kube
-from omnistage_operator.capacity import amounts, priorities
+from omnistage_operator.capacity import priorities
 from omnistage_operator.capacity.priorities import PriorityClass
 from omnistage_operator.capacity.usage import Reservation
+from omnistage_operator.status import scheduling
 
 
 class WaitingPipeline(NamedTuple):
@@ -54,10 +55,8 @@ def _read(body: Json, classes: Mapping[str, PriorityClass]) -> WaitingPipeline:
     is_known = not class_name or class_name in classes
     priority = priorities.find(classes, class_name).value if is_known else None
     status = QueueStatus.model_validate(body["status"]["queue"])
-    reservations = [Reservation(entry.node, amounts.parse(entry.resources)) for entry in status.reservations]
-    return WaitingPipeline(
-        body, priority, status, datetime.strptime(status.since, "%Y-%m-%dT%H:%M:%S%z"), reservations
-    )
+    since = datetime.strptime(status.since, "%Y-%m-%dT%H:%M:%S%z")
+    return WaitingPipeline(body, priority, status, since, scheduling.recorded_reservations(status))
 
 
 def _rank(pipeline: WaitingPipeline) -> tuple[int, str]:

@@ -42,8 +42,12 @@ def recorded_nomination(queue: QueueStatus | None, rank: Rank) -> Nomination | N
     """Return the nomination that a status records. Its victims are found again from its nodes."""
     if not queue or not queue.reservations:
         return None
-    reservations = [Reservation(entry.node, amounts.parse(entry.resources)) for entry in queue.reservations]
+    reservations = recorded_reservations(queue)
     return Nomination(rank, reservations, queue.waiting_for, backfill_devices=queue.backfill_devices)
+
+
+def recorded_reservations(queue: QueueStatus) -> list[Reservation]:
+    return [Reservation(entry.node, amounts.parse(entry.resources)) for entry in queue.reservations]
 
 
 def nomination_issues(nomination: Nomination | None) -> list[Issue]:

@@ -73,8 +73,7 @@ def test_it_shows_the_nodes_the_products_and_the_queue(fleet, place):
         "POSITION  PIPELINE    PRIORITY  WAITED  WAITING FOR  REASON",
         "1         team/big    0         5h      Reservation  It waits for capacity.",
         "                                                     big needs 8 devices.",
-        "2         team/later  0         5h      Capacity     It waits for capacity.",
-        "                                                     later needs 8 devices.",
+        "2         team/later  0         5h      Capacity     later needs 8 devices.",
     ]
 
 
