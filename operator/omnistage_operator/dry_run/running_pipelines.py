@@ -5,6 +5,7 @@ from datetime import datetime
 from omnistage_api import Json
 from omnistage_api.errors import ManifestError
 from omnistage_api.v1alpha1.status import PipelineStatus
+from omnistage_operator import kube, names
 from omnistage_operator.capacity.inventory import Inventory
 from omnistage_operator.observed import ObservedState
 from omnistage_operator.rollout import preparation
@@ -52,4 +53,7 @@ def _as_reconciled(
         paused_batches=frozenset(),
         now=now,
     )
-    return plans.running_pipeline(prepared.planner.plan(inventory), status.preemption)
+    plan = prepared.planner.plan(inventory)
+    # A dry run reads no Workloads, from which the planner would know that Kueue's replicas are never moved.
+    unmovable = {replica.uid for replica in plan.observed.replicas if kube.label(applied, names.QUEUE)}
+    return plans.running_pipeline(plan, status.preemption, unmovable)

@@ -118,7 +118,9 @@ async def test_a_snapshot_of_pods_predicts_preemptions_and_says_what_it_cannot()
         (whole,), (few,) = plan(cluster, new), plan(cluster, new, kinds=FEW_KINDS)
         (fewest,) = plan(cluster, new, kinds=("Node", "Pod"))
         (without_moves,) = plan(cluster, new, defragmentation={"enabled": False})
-    assert victims(whole) == ["Move y to a"]
+        cluster.pipeline("y")["metadata"]["labels"] = {names.QUEUE: "team"}
+        (under_kueue,) = plan(cluster, new)
+    assert (victims(whole), victims(under_kueue)) == (["Move y to a"], ["Move x to b"])
     assert victims(few) == victims(without_moves) == ["Pipeline y"]
     assert ["no move" in result["warnings"][-1] for result in (whole, few)] == [False, True]
     assert not fewest["placed"]
