@@ -27,7 +27,8 @@ Modules, from the top layer down:
 - `pipeline_token`: keeps the Secret with the pipeline token in existence.
 - `children`: observes a pipeline's children, and applies them.
 - `events`: posts Kubernetes events.
-- `scheduler`: the one loop that hands out capacity, and the queue of waiting pipelines.
+- `scheduler`: the one loop that hands out capacity.
+- `waiting_queue`: the pipelines that wait for capacity, with their nominations.
 - `reservations`: the capacity that has been handed out, and that no pod uses yet.
 - `search_thread`: runs a search in a thread, and cancels it.
 - `capacity_informer`: the cache of nodes, pods, quotas and volumes.

@@ -11,7 +11,7 @@ from typing import TypeAlias
 from omnistage_api.v1alpha1.status import PipelineStatus, Preemption, QueueStatus
 from omnistage_operator.capacity.usage import NamespacedName
 from omnistage_operator.controller import metrics, retained_work
-from omnistage_operator.controller.scheduler import Scheduler
+from omnistage_operator.controller.waiting_queue import WaitingQueue
 from omnistage_operator.rollout import moves, preemption
 from omnistage_operator.rollout.planner import Plan, Planner
 from omnistage_operator.scheduling import plans
@@ -29,9 +29,9 @@ class DisplacementSteps:
     """The steps of one reconcile that concern other pipelines. Call the methods in their order here."""
 
     def __init__(
-        self, scheduler: Scheduler, key: NamespacedName, before: PipelineStatus, now: datetime
+        self, queue: WaitingQueue, key: NamespacedName, before: PipelineStatus, now: datetime
     ) -> None:
-        self._scheduler = scheduler
+        self._queue = queue
         self._key = key
         self._before = before
         self._now = now
@@ -39,7 +39,7 @@ class DisplacementSteps:
     async def with_moves(self, planner: Planner) -> Planner:
         """Return the planner with the moves to begin, and with the replicas that would lose work by one."""
         destinations = {}
-        for displacement, _ in self._scheduler.orders_for(self._key):
+        for displacement, _ in self._queue.orders_for(self._key):
             if displacement.kind == "Move":
                 destinations[displacement.replicas[0]] = {place.node for place in displacement.destination}
         replicas = planner.observed.replicas
@@ -49,14 +49,14 @@ class DisplacementSteps:
         return dataclasses.replace(planner, destinations=destinations, retaining=retaining)
 
     def queue_status(self, nomination: Nomination | None) -> QueueStatus | None:
-        position = self._scheduler.report_position(self._key)
+        position = self._queue.report_position(self._key)
         if position is None:
             return None
         return scheduling.queue_status(nomination, position, self._before.queue, self._now)
 
     def preemption_status(self, plan: Plan) -> Preemption | None:
         """Return `status.preemption`, with any eviction that the scheduler has ordered."""
-        orders = [order for order in self._scheduler.orders_for(self._key) if order[0].kind != "Move"]
+        orders = [order for order in self._queue.orders_for(self._key) if order[0].kind != "Move"]
         ordered = None
         if orders:
             _, preemptor = orders[0]
@@ -72,9 +72,9 @@ class DisplacementSteps:
         unmovable = {uid: until for uid, until in unmovable.items() if until > self._now}
         unmovable |= dict.fromkeys(plan.actions.failed_moves, self._now + _RETRY_MOVE_AFTER)
         running = plans.running_pipeline(plan, after.preemption, unmovable.keys())
-        self._scheduler.set_running(self._key, running, self._now)
+        self._queue.set_running(self._key, running, self._now)
         if decision.nomination:
-            self._scheduler.confirm(self._key, decision.nomination)
+            self._queue.confirm(self._key, decision.nomination)
         self._count(decision, after)
         return unmovable
 

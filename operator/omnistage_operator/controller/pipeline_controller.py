@@ -251,8 +251,8 @@ class PipelineController:
             state.consecutive_failures += 1
             if not is_early_retry:
                 # It must keep neither its victims' capacity, nor its own from a pipeline that preempts it.
-                self._scheduler.withdraw_nomination(key)
-                self._scheduler.forget_running(key)
+                self._scheduler.queue.set_nomination(key, None)
+                self._scheduler.queue.forget_running(key)
         else:
             metrics.RECONCILES.labels("done").inc()
             state.consecutive_failures = 0
@@ -293,7 +293,7 @@ class PipelineController:
     async def _clean_up(self, key: NamespacedName) -> None:
         """Forget a deleted pipeline, and delete the children that the garbage collector does not."""
         self._scheduler.remove(key)
-        self._scheduler.forget_running(key)
+        self._scheduler.queue.forget_running(key)
         await disruption_budgets.delete_orphans(self._api, key[0], self._pipelines.keys() - {key})
         # If the key is in the queue again, another pipeline of that name may have been created meanwhile.
         if key not in self._queue:

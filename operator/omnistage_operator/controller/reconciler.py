@@ -84,7 +84,7 @@ class PipelineReconciler:
         self._settings = settings.for_namespace(capacity.cache.admission_rules().get(self._key[0]))
         self._old_status = PipelineStatus.model_validate(snapshot.pipeline.get("status", {}))
         self._children = ChildClient(api, snapshot.pipeline, now)
-        self._displacements = DisplacementSteps(scheduler, self._key, self._old_status, now)
+        self._displacements = DisplacementSteps(scheduler.queue, self._key, self._old_status, now)
         priority = capacity.cache.priority(snapshot.pipeline["spec"].get("priorityClassName"))
         self._kueue = KueueClient(self._children, snapshot.pipeline, priority, now)
 
@@ -122,7 +122,7 @@ class PipelineReconciler:
 
     async def _handle_invalid_spec(self, specs: EffectiveSpecs) -> StatusReport:
         self._scheduler.remove(self._key)
-        self._scheduler.forget_running(self._key)
+        self._scheduler.queue.forget_running(self._key)
         # No replacement pod can be built, so the budgets would block a drain for ever.
         for budget in self._children.observed.of_kind("PodDisruptionBudget"):
             await self._children.api.delete(budget)
@@ -184,7 +184,7 @@ class PipelineReconciler:
         """Return the decision, without its nomination if the API server would reject its pods."""
         if decision.trial is None or await replicas.rehearse(decision.trial.result.actions):
             return decision
-        self._scheduler.withdraw_nomination(self._key)
+        self._scheduler.queue.set_nomination(self._key, None)
         return decision._replace(nomination=None)
 
     async def _post_node_rejections(self, prepared: PreparedPlanner) -> None:

@@ -7,9 +7,6 @@ Its queue has two kinds of entry, in one order, by priority and then by age:
 - A waiting pipeline is one whose last plan left replicas unplaced. When capacity appears that it could use,
   the scheduler plans it again. If more fits, the scheduler reserves that and has the pipeline reconciled.
 
-A pipeline that does not fit may get a nomination from `scheduling`. Once its reconcile has confirmed that,
-the victims are reconciled, and read their orders here.
-
 Each decision starts from the capacity cache, less all reservations, and decisions are made one at a time. So
 no device is given twice, and none is given before the waiting pipelines that rank higher have been tried.
 
@@ -18,33 +15,29 @@ pipeline is edited or deleted. A waiting pipeline whose retries keep failing giv
 """
 
 import asyncio
-import heapq
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from omnistage_api import Json
-from omnistage_api.v1alpha1.pipeline import OmniPipeline
 from omnistage_operator.capacity.inventory import Inventory
 from omnistage_operator.capacity.usage import NamespacedName, Reservation
 from omnistage_operator.controller import metrics, search_thread
 from omnistage_operator.controller.capacity_informer import CapacityInformer
 from omnistage_operator.controller.reservations import Reservations
+from omnistage_operator.controller.waiting_queue import WaitingPipeline, WaitingQueue
 from omnistage_operator.placement import step_budget
 from omnistage_operator.rollout import queueing_hints
 from omnistage_operator.rollout.actions import NewReplica
 from omnistage_operator.rollout.planner import Plan, Planner
-from omnistage_operator.rollout.queueing_hints import CapacityIncrease
 from omnistage_operator.scheduling import plans
 from omnistage_operator.scheduling.decisions import Attempt, Decision
-from omnistage_operator.scheduling.nominations import Displacement, Nomination, Rank
-from omnistage_operator.scheduling.running import RunningPipeline
-from omnistage_operator.scheduling.state import Applicant, SchedulingState
+from omnistage_operator.scheduling.nominations import Nomination, Rank
+from omnistage_operator.scheduling.state import Applicant
 from omnistage_operator.settings import Defragmentation
 
 logger = logging.getLogger(__name__)
@@ -56,10 +49,6 @@ _MAX_FAILED_RETRIES = 2
 """How often a waiting pipeline is planned without success before those behind it get a turn."""
 _STARTUP_SECONDS = 10
 """How long a new leader waits for pipelines to join the queue, before it serves those that rank lower."""
-_FIRST_REPORTS_SECONDS = 60
-"""How long a new leader waits for every pipeline's first reconcile, before it chooses victims."""
-_FRONT_OF_QUEUE = 8
-"""So many pipelines look for a nomination whenever devices are freed. The others do at their resyncs."""
 
 
 class _Request(NamedTuple):
@@ -68,23 +57,8 @@ class _Request(NamedTuple):
     result: asyncio.Future[Decision[Plan]]
 
 
-@dataclass
-class _WaitingPipeline:
-    planner: Planner
-    is_outdated: Callable[[], bool]
-    reservation_count: int
-    """How many reservations its last plan made. A retry has found more capacity only if it makes more."""
-    joined_at: float
-    """When its planner was made, on the event loop's clock."""
-    increase: CapacityIncrease | None = None
-    """The capacity that has appeared since it was last considered."""
-    needs_review: bool = False
-    """Whether its nomination, or its chance of one, may have changed."""
-    reported_position: int | None = None
-
-
 class Scheduler:
-    """Plans the pipelines that need capacity, one at a time, and keeps the queue of those that must wait."""
+    """Plans the pipelines that need capacity, one at a time."""
 
     def __init__(
         self,
@@ -99,11 +73,8 @@ class Scheduler:
         self._enqueue = enqueue
         self._loop = asyncio.get_running_loop()
         self._reservations = Reservations()
-        self._state = SchedulingState(defragmentation or Defragmentation())
-        self._unreported: set[NamespacedName] = set()
-        """The pipelines that a new leader has listed, and whose replicas it does not know yet."""
         self._requests: dict[NamespacedName, _Request] = {}
-        self._waiting: dict[NamespacedName, _WaitingPipeline] = {}
+        self.queue = WaitingQueue(rank, enqueue, self.capacity_changed, defragmentation or Defragmentation())
         self._failed_retries: Counter[NamespacedName] = Counter()
         """By waiting pipeline, since the queue last advanced."""
         self._expected: set[NamespacedName] = set()
@@ -117,7 +88,7 @@ class Scheduler:
         """When the decision in progress began, on the event loop's clock."""
 
     def is_waiting(self, key: NamespacedName) -> bool:
-        return key in self._waiting
+        return key in self.queue.pipelines
 
     def reserved_for(self, key: NamespacedName) -> list[Reservation]:
         return self._reservations.of_pipeline(key)
@@ -127,58 +98,9 @@ class Scheduler:
 
         For a limited time, no pipeline gets capacity before those that rank higher have asked.
         """
-        for key, nomination in nominations.items():
-            self._state.set_nomination(key, nomination)
+        self.queue.take_over(nominations)
         self._expected = set(nominations)
-        self._unreported = set(nominations)
         self._loop.call_later(_STARTUP_SECONDS, self._stop_expecting, set(nominations))
-        self._loop.call_later(_FIRST_REPORTS_SECONDS, self._stop_waiting_for_reports, set(nominations))
-
-    def report_position(self, key: NamespacedName) -> int | None:
-        """Return the pipeline's position in the queue for its status, or None if it is not waiting."""
-        waiting = self._waiting.get(key)
-        if not waiting:
-            return None
-        rank = self._rank(key)
-        waiting.reported_position = 1 + sum(self._rank(other) < rank for other in self._waiting)
-        return waiting.reported_position
-
-    def orders_for(self, victim: NamespacedName) -> list[tuple[Displacement, OmniPipeline]]:
-        """Return the displacements that a pipeline must begin, each with the pipeline that it is for."""
-        return [
-            (displacement, self._waiting[holder].planner.specs.buildable[0].revision.pipeline)
-            for displacement, holder in self._state.orders_for(victim)
-            if holder in self._waiting
-        ]
-
-    def confirm(self, key: NamespacedName, nomination: Nomination) -> None:
-        """Tell the victims of a nomination, which the pipeline's status records."""
-        current = self._state.nominations.get(key)
-        if not current or current.is_confirmed or current.reservations != nomination.reservations:
-            return
-        if current.displacements == nomination.displacements and current.demand is not None:
-            self._set_nomination(key, current._replace(is_confirmed=True))
-            # It can be placed at once if it waits only for kube-scheduler's evictions.
-            self._review([key])
-
-    def withdraw_nomination(self, key: NamespacedName) -> None:
-        self._set_nomination(key, None)
-
-    def set_running(self, key: NamespacedName, pipeline: RunningPipeline, now: datetime) -> None:
-        """Record a pipeline's replicas, as a reconcile has left them."""
-        nominations = self._state.nominations
-        previous = self._state.pipelines.get(key)
-        self._state.set_pipeline(key, pipeline, now)
-        if previous is None or previous.summary != pipeline.summary:
-            nodes = pipeline.nodes
-            self._review(holder for holder in nominations if nodes & nominations[holder].nodes)
-        self._stop_waiting_for_reports({key})
-
-    def forget_running(self, key: NamespacedName) -> None:
-        """Give no more orders to a pipeline that is deleted, or that cannot be reconciled."""
-        if self._state.pipelines.pop(key, None):
-            self._review(self._state.nominations)
-        self._stop_waiting_for_reports({key})
 
     def pod_gone(self, key: NamespacedName, reservation: Reservation) -> None:
         """Keep the place of a stage pod for its pipeline, until the pipeline's next reconcile has planned."""
@@ -221,15 +143,14 @@ class Scheduler:
         if self._reservations.of_pipeline(key):
             self.capacity_changed()
         self._reservations.end_reconcile(key, has_failed)
-        nomination = self._state.nominations.get(key)
-        if has_failed and nomination and not nomination.is_confirmed and nomination.demand is not None:
-            self._set_nomination(key, None)
+        if has_failed:
+            self.queue.drop_unconfirmed(key)
         self._stop_expecting({key})
 
     def remove(self, key: NamespacedName) -> None:
         """Remove a pipeline from the queue, and release its reservations."""
-        self._waiting.pop(key, None)
-        self._set_nomination(key, None)
+        self.queue.pipelines.pop(key, None)
+        self.queue.set_nomination(key, None)
         if self._reservations.of_pipeline(key):
             self.capacity_changed()
         self._reservations.release(key)
@@ -264,44 +185,9 @@ class Scheduler:
             self._expected -= keys
             self._has_work.set()
 
-    def _stop_waiting_for_reports(self, keys: set[NamespacedName]) -> None:
-        if self._unreported:
-            self._unreported -= keys
-            if not self._unreported:
-                self._review(self._waiting)
-
-    def _review(self, keys: Iterable[NamespacedName]) -> None:
-        """Have the nominations of these waiting pipelines looked at again soon."""
-        for key in keys:
-            if waiting := self._waiting.get(key):
-                waiting.needs_review = True
-                self.capacity_changed()
-
-    def _front_of_queue(self) -> list[NamespacedName]:
-        return heapq.nsmallest(_FRONT_OF_QUEUE, self._waiting, key=self._rank)
-
-    def _set_nomination(self, key: NamespacedName, nomination: Nomination | None) -> None:
-        """Record a nomination, tell its victims, and offer the nodes that it gives up to other pipelines."""
-        previous = self._state.nominations.get(key)
-        self._state.set_nomination(key, nomination)
-        for displacement in nomination.due if nomination else ():
-            if displacement.pipeline and not self._state.has_begun(displacement):
-                self._enqueue(displacement.pipeline)
-        old_nodes = previous.nodes if previous else set()
-        new_nodes = nomination.nodes if nomination else set()
-        if old_nodes != new_nodes:
-            self._review({*self._front_of_queue(), *self._state.nominations} - {key})
-        if old_nodes - new_nodes:
-            self._note_increase(queueing_hints.on_nodes(old_nodes - new_nodes))
-            self.capacity_changed()
-
-    def _note_increase(self, increase: CapacityIncrease) -> None:
-        for waiting in self._waiting.values():
-            waiting.increase = waiting.increase.followed_by(increase) if waiting.increase else increase
-
     async def _decide_next(self) -> None:
         """Plan the first pipeline in the queue that has a reason to be planned, if there is one."""
-        if not self._requests and not self._waiting:
+        if not self._requests and not self.queue.pipelines:
             return
         inventory = self._available_capacity()
         keys = self._eligible_keys()
@@ -319,15 +205,11 @@ class Scheduler:
             # Every pipeline has had its turn.
             self._failed_retries.clear()
             self._has_work.set()
-        for position, key in enumerate(self._front_of_queue(), 1):
-            waiting = self._waiting[key]
-            if waiting.reported_position not in (None, position):
-                waiting.reported_position = None
-                self._enqueue(key)
+        self.queue.refresh_positions()
 
     def _eligible_keys(self) -> set[NamespacedName]:
         keys = set(self._requests)
-        for key, waiting in self._waiting.items():
+        for key, waiting in self.queue.pipelines.items():
             if (waiting.increase or waiting.needs_review) and self._failed_retries[key] < _MAX_FAILED_RETRIES:
                 keys.add(key)
         if self._expected:
@@ -343,18 +225,14 @@ class Scheduler:
             await self._plan_request(applicant, request, inventory)
             self._failed_retries.clear()
             return True
-        waiting = self._waiting.get(key)
+        waiting = self.queue.pipelines.get(key)
         return waiting is not None and await self._retry(applicant, waiting, inventory)
 
     def _available_capacity(self) -> Inventory:
         """Return what is neither used nor reserved, and note for each waiting pipeline what has appeared."""
         inventory = self._capacity.cache.inventory().minus(self._reservations.all())
-        if self._last_inventory and self._waiting:
-            increase = queueing_hints.increase_between(self._last_inventory, inventory)
-            if not increase.is_empty:
-                self._note_increase(increase)
-            if queueing_hints.concerns_devices(increase, inventory):
-                self._review({*self._front_of_queue(), *self._state.nominations})
+        if self._last_inventory:
+            self.queue.capacity_changed(self._last_inventory, inventory)
         self._last_inventory = inventory
         return inventory
 
@@ -379,18 +257,18 @@ class Scheduler:
             return
         actions = decision.attempt.result.actions
         self._reservations.grant(key, actions)
-        self._waiting.pop(key, None)
+        self.queue.pipelines.pop(key, None)
         if actions.unplaced:
-            self._waiting[key] = _WaitingPipeline(
+            self.queue.pipelines[key] = WaitingPipeline(
                 planner, request.is_outdated, len(actions.reservations), self._loop.time()
             )
-        self._record(key, decision)
+        self.queue.record(key, decision)
         if actions.batches or actions.unplaced:
             metrics.PLACEMENTS.labels("no_room" if actions.unplaced else "placed").inc()
             metrics.PLACEMENT_SECONDS.observe(time.perf_counter() - started)
         request.result.set_result(decision)
 
-    async def _retry(self, applicant: Applicant, waiting: _WaitingPipeline, inventory: Inventory) -> bool:
+    async def _retry(self, applicant: Applicant, waiting: WaitingPipeline, inventory: Inventory) -> bool:
         """Plan a waiting pipeline again, if that could help it. Return whether it was planned."""
         key = applicant.key
         planner = waiting.planner
@@ -406,22 +284,22 @@ class Scheduler:
             ):
                 return False
             metrics.PLACEMENT_RETRIES.inc()
-            now = planner.now + timedelta(seconds=self._loop.time() - waiting.joined_at)
+            now = planner.now + timedelta(seconds=self._loop.time() - waiting.planned_at)
             decision = await self._decide(applicant, planner, inventory, now, waiting.is_outdated)
         except step_budget.SearchCancelledError:
             pass
         except Exception:
             logger.exception("%s/%s: cannot plan it again; will reconcile it", *key)
-        if self._waiting.get(key) is not waiting:
+        if self.queue.pipelines.get(key) is not waiting:
             return True
         if decision is None:
-            del self._waiting[key]
+            del self.queue.pipelines[key]
             self._enqueue(key)
         else:
             self._apply_retry(key, waiting, decision)
         return True
 
-    def _apply_retry(self, key: NamespacedName, waiting: _WaitingPipeline, decision: Decision[Plan]) -> None:
+    def _apply_retry(self, key: NamespacedName, waiting: WaitingPipeline, decision: Decision[Plan]) -> None:
         """Keep what a retry has found, and have the pipeline reconciled if that is anything new."""
         actions = decision.attempt.result.actions
         nomination = decision.nomination
@@ -431,26 +309,16 @@ class Scheduler:
                 # Capacity that needs evictions is not free yet, so the nomination goes on keeping it.
                 self._reservations.offer(key, actions)
                 waiting.reservation_count = len(actions.reservations)
-                self._record(key, decision)
+                self.queue.record(key, decision)
                 if not actions.unplaced:
-                    del self._waiting[key]
+                    del self.queue.pipelines[key]
             self._enqueue(key)
             return
         self._failed_retries[key] += 1
-        previous = self._state.nominations.get(key)
-        self._set_nomination(key, nomination)
+        previous = self.queue.nomination(key)
+        self.queue.set_nomination(key, nomination)
         if nomination is not previous and not (nomination and nomination.is_confirmed):
             self._enqueue(key)
-
-    def _record(self, key: NamespacedName, decision: Decision[Plan]) -> None:
-        """Record a decision's nomination, and its effects on the nominations of others."""
-        self._set_nomination(key, decision.nomination)
-        self._state.record_backfill(decision.backfill)
-        for holder in decision.backfill:
-            self._enqueue(holder)
-        nodes = {candidate.node for candidate in decision.attempt.placed}
-        nominations = self._state.nominations
-        self._review(holder for holder in nominations if holder != key and nodes & nominations[holder].nodes)
 
     async def _decide(
         self,
@@ -460,9 +328,7 @@ class Scheduler:
         now: datetime,
         is_outdated: Callable[[], bool],
     ) -> Decision[Plan]:
-        state = self._state.copy()
-        state.is_complete = not self._unreported
-        state.unsettled_nodes = self._reservations.vacated_nodes()
+        state = self.queue.state(unsettled_nodes=self._reservations.vacated_nodes())
         return await search_thread.in_thread(
             lambda: plans.decide(state, applicant, inventory, planner, now), is_outdated, self._thread
         )

@@ -58,6 +58,14 @@ class Nomination(NamedTuple):
         return self.waiting_for != "Reservation"
 
     @property
+    def awaits_confirmation(self) -> bool:
+        """Whether a reconcile must confirm it. One that was read from a status is first decided again."""
+        return not self.is_confirmed and self.demand is not None
+
+    def is_same_as(self, other: "Nomination") -> bool:
+        return (self.reservations, self.displacements) == (other.reservations, other.displacements)
+
+    @property
     def due(self) -> list[Displacement]:
         """The displacements to carry out now. Moves may fail, so nothing is evicted until they are over."""
         moves = [displacement for displacement in self.displacements if displacement.kind == "Move"]

@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 
 from omnistage_operator import kube, names
-from omnistage_operator.controller import pipeline_controller, scheduler, workqueue
+from omnistage_operator.controller import pipeline_controller, scheduler, waiting_queue, workqueue
 from omnistage_operator.controller.api_client import ApiError
 from omnistage_operator.placement import step_budget
 from omnistage_operator.rollout.planner import Planner
@@ -111,7 +111,7 @@ async def test_an_error_in_planning_one_waiting_pipeline_stops_no_other(monkeypa
 async def test_a_freed_device_costs_work_only_for_its_pipeline_and_the_front_of_the_queue(
     others_want, planned, monkeypatch
 ):
-    monkeypatch.setattr(scheduler, "_FRONT_OF_QUEUE", 2)
+    monkeypatch.setattr(waiting_queue, "_FRONT_OF_QUEUE", 2)
     others = [wanting(f"other-{index}", others_want) for index in range(5)]
     queue = [wanting("lucky"), *others] if others_want == 1 else [*others, wanting("lucky")]
     tenants = [tenant(name, "a", {GPU: 1}) for name in ("t", "u")]
