@@ -15,6 +15,7 @@ from omnistage_operator.placement.scoring import Neighbour, Scorer
 from omnistage_operator.placement.search import PlacementSearch
 from tests.support.operator.simulated_cluster import SETTINGS, inventory_of
 from tests.support.placement import random_clusters
+from tests.support.placement.packing_problems import chain
 
 SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 30))]
 
@@ -133,9 +134,11 @@ def test_filters_and_scores_agree_with_a_scan(seed):
 @pytest.mark.parametrize("seed", SEEDS)
 def test_plans_and_their_explanations_agree_with_a_scan(seed):
     rng = random.Random(seed)
-    for size in (4, 8, 25, 25):
+    too_much_cpu = chain([({"cuda": 4}, 17, None)])
+    cases = [(size, random_clusters.manifest(rng)) for size in (4, 8, 25, 25)]
+    for size, manifest in (*cases, (60, too_much_cpu)):
         objects = list(random_clusters.cluster(rng, size))
-        pipeline = loader.parse(random_clusters.manifest(rng))
+        pipeline = loader.parse(manifest)
         indexed = inventory_of(*objects)
         scanned = inventory_of(*objects)
         # With a profile for each node, every filter, score and explanation looks at every node.
