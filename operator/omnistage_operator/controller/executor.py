@@ -120,11 +120,7 @@ class PlanExecutor:
         specs = self._plan.specs
         reason = "its revision is retired"
         if specs.suspended:
-            reason = (
-                f"the pipeline was {specs.suspension.reason.lower()}"
-                if specs.suspension
-                else "the pipeline is suspended"
-            )
+            reason = "Kueue has evicted the pipeline" if specs.suspension else "the pipeline is suspended"
         for body in garbage.unused_children(self._plan, self._supporting_objects):
             await api.delete(body)
             if body["kind"] == "Pod":
