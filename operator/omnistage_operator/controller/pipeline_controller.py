@@ -251,7 +251,8 @@ class PipelineController:
             state.consecutive_failures += 1
             if not is_early_retry:
                 # It must keep neither its victims' capacity, nor its own from a pipeline that preempts it.
-                self._scheduler.queue.set_nomination(key, None)
+                # In the queue, each new nomination would have it reconciled before its retry is due.
+                self._scheduler.queue.remove(key)
                 self._scheduler.queue.forget_running(key)
         else:
             metrics.RECONCILES.labels("done").inc()

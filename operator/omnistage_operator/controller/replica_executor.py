@@ -7,6 +7,7 @@ from omnistage_api import Json
 from omnistage_api.v1alpha1.status import Reason
 from omnistage_operator import kube, names
 from omnistage_operator.capacity.usage import NamespacedName
+from omnistage_operator.controller.api_client import ApiError
 from omnistage_operator.controller.children import ChildClient, ChildRejectedError
 from omnistage_operator.controller.scheduler import Scheduler
 from omnistage_operator.issues import Issue
@@ -120,6 +121,10 @@ class ReplicaExecutor:
             except ChildRejectedError as error:
                 if not (awaits_quota and "exceeded quota" in error.issue.message):
                     return error.issue
+            except ApiError as error:
+                # Admission has passed. The object is newer than the snapshot, which the next write finds out.
+                if error.status != 409:
+                    raise
         return None
 
     async def _delete(self, replica: ObservedReplica, reason: str) -> None:

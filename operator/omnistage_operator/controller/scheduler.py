@@ -149,8 +149,7 @@ class Scheduler:
 
     def remove(self, key: NamespacedName) -> None:
         """Remove a pipeline from the queue, and release its reservations."""
-        self.queue.pipelines.pop(key, None)
-        self.queue.set_nomination(key, None)
+        self.queue.remove(key)
         if self._reservations.of_pipeline(key):
             self.capacity_changed()
         self._reservations.release(key)

@@ -100,6 +100,11 @@ class WaitingQueue:
             # It can be placed at once if it waits only for kube-scheduler's evictions.
             self._review([key])
 
+    def remove(self, key: NamespacedName) -> None:
+        """Remove a pipeline and its nomination. It joins again when it next asks for a plan."""
+        self.pipelines.pop(key, None)
+        self.set_nomination(key, None)
+
     def drop_unconfirmed(self, key: NamespacedName) -> None:
         """Give up the nomination that a failed reconcile was to confirm."""
         current = self._state.nominations.get(key)

@@ -63,10 +63,10 @@ def finish(builder: ActionsBuilder, desired: DesiredState, retaining: Set[str]) 
     """
     actions = builder.actions
     node_health = builder.node_health
-    deadline = timedelta(seconds=min(desired.deadline_seconds, _MAX_SECONDS))
     for predecessor, successor in in_progress(builder.observed.replicas):
         if predecessor in actions.delete:
             continue
+        deadline = timedelta(seconds=min(desired.deadline_seconds, _MAX_SECONDS))
         is_usable = successor not in actions.delete and not node_health.must_move(successor)
         if is_usable and node_health.is_up(successor) and predecessor.uid not in retaining:
             actions.delete[predecessor] = MOVED

@@ -5,6 +5,7 @@ binding and preemption by kube-scheduler, the kubelets, and the Deployment contr
 """
 
 import asyncio
+import collections
 import contextlib
 import functools
 import logging.handlers
@@ -32,6 +33,7 @@ _EPOCH = datetime(2030, 1, 1, tzinfo=UTC)
 _GATEWAY_NODE = "system"
 _QUIET_SECONDS = 15
 _MAX_SETTLE_SECONDS = 600
+_MAX_REQUESTS_AT_ONCE = 2000
 
 
 def gpu_node(name, gpus, resource=GPU):
@@ -91,7 +93,7 @@ class PodChange(NamedTuple):
 class FakeCluster(FakeApiServer):
     """Runs the operator inside `async with`. Pipelines are found by name, in whichever namespace.
 
-    On leaving, it fails if the operator has ever given a GPU to two pods, or has logged an exception.
+    On leaving, it fails if the operator has given a GPU to two pods, has spun, or has logged an exception.
     """
 
     def __init__(self, *objects, **values):
@@ -108,8 +110,11 @@ class FakeCluster(FakeApiServer):
         """The operator's writes so far, apart from events, which nothing reads."""
         self.kill_before_write = None
         self.election_seconds = 1
+        self.watch_seconds = {}
+        """By kind, how late the leader's watch is."""
         self._settings = Settings.model_validate(values)
-        self._double_bookings = []
+        self._faults = []
+        self._requests_by_time = collections.Counter()
         self._killed = asyncio.Event()
         self._changed_at = 0
         self._log = logging.handlers.BufferingHandler(sys.maxsize)
@@ -127,7 +132,7 @@ class FakeCluster(FakeApiServer):
 
     async def __aexit__(self, *_):
         await self._contexts.aclose()
-        assert not self._double_bookings
+        assert not self._faults
         assert not [self._log.format(record) for record in self._log.buffer if record.exc_info]
 
     # What a test does.
@@ -218,6 +223,11 @@ class FakeCluster(FakeApiServer):
         return super().put(body | {"metadata": {"creationTimestamp": _timestamp()} | body["metadata"]})
 
     async def respond(self, method, path, query, body):
+        self._requests_by_time[virtual_time.now()] += 1
+        if self._requests_by_time[virtual_time.now()] == _MAX_REQUESTS_AT_ONCE:
+            # Otherwise virtual time would never advance.
+            self._faults.append(f"The operator spins: {self.requests[-20:]}")
+            self.kill_leader()
         if method != "GET" and "dryRun" not in query and not path.endswith("/events"):
             if self.writes == self.kill_before_write:
                 self.kill_before_write = None
@@ -251,7 +261,7 @@ class FakeCluster(FakeApiServer):
             if pod.node == new.node and not is_idle and not is_replaced and not is_evictable:
                 taken += _gpus(pod.body)
         if new.node and taken > self._capacity(new.node):
-            self._double_bookings.append(f"{new.name} makes {taken} GPUs on {new.node}: {self.history}")
+            self._faults.append(f"{new.name} makes {taken} GPUs on {new.node}: {self.history}")
 
     def _delete(self, stored, options, action="deleted"):
         is_graceful = stored["kind"] in ("Pod", "Deployment") and options.get("gracePeriodSeconds") != 0
@@ -274,6 +284,7 @@ class FakeCluster(FakeApiServer):
     async def _lead(self):
         while True:
             async with running_controller(self, self._settings):
+                self.listener = _delayed(self.listener, self.watch_seconds)
                 await self._killed.wait()
             await asyncio.sleep(self.election_seconds)
             self._changed_at = virtual_time.now()
@@ -375,6 +386,19 @@ async def _cancel(task):
     task.cancel()
     with contextlib.suppress(asyncio.CancelledError):
         await task
+
+
+def _delayed(listener, seconds_by_kind):
+    """Return a listener that passes on each kind's events late, and in order."""
+    queues = collections.defaultdict(collections.deque)
+
+    def delay(body, gone):
+        queue = queues[body["kind"]]
+        queue.append((body, gone))
+        seconds = seconds_by_kind.get(body["kind"], 0)
+        asyncio.get_running_loop().call_later(seconds, lambda: listener(*queue.popleft()))
+
+    return delay
 
 
 def _priority_class(name):

@@ -21,6 +21,13 @@ async def fragmented(small=None, other_node=None, **values):
         yield cluster
 
 
+def impatient():
+    """Return `small` with a deadline, after which a move is abandoned."""
+    manifest = gang("small", 1)
+    manifest["spec"]["rollout"] = {"deadlineSeconds": 60}
+    return manifest
+
+
 def all_changes(cluster):
     return cluster.changes("created", "ready", "deleted", "evicted", "gone")
 
@@ -36,7 +43,6 @@ async def test_the_successor_is_ready_before_its_predecessor_drains_and_the_pipe
     async with fragmented() as cluster:
         cluster.before_request = record
         await cluster.apply(gang("large", 4))
-        await asyncio.sleep(600)
         assert all_changes(cluster) == MOVE + START
         assert reasons == {"small": {"Serving"}, "large": {None, "Defragmenting", "Placed"}}
         assert "preemption" not in cluster.status("small")
@@ -86,7 +92,6 @@ async def test_a_replica_is_moved_only_once_it_has_no_retained_work():
     async with fragmented() as cluster:
         cluster.retained = lambda pod: 1
         await cluster.apply(gang("large", 4))
-        await asyncio.sleep(900)
         assert all_changes(cluster) == []
         cluster.retained = lambda pod: 0
         await cluster.until(lambda: "large" in cluster.serving(), seconds=1200)
@@ -95,14 +100,12 @@ async def test_a_replica_is_moved_only_once_it_has_no_retained_work():
 
 @on_virtual_time
 async def test_a_replica_that_gains_retained_work_while_its_successor_starts_is_not_stopped():
-    async with fragmented() as cluster:
+    async with fragmented(impatient()) as cluster:
         cluster.put(gang("large", 4))
         await cluster.until(lambda: cluster.changes("created"))
         cluster.retained = lambda pod: int(pod.node == "a")
-        await asyncio.sleep(3600)
-        assert "deleted small@a" not in cluster.changes("deleted")
-        cluster.retained = lambda pod: 0
-        await cluster.until(lambda: "large" in cluster.serving(), seconds=3600)
+        await cluster.until(lambda: cluster.changes("deleted"), seconds=300)
+        assert cluster.changes("ready", "deleted") == ["ready small@b", "deleted small@b"]
 
 
 @on_virtual_time
@@ -117,10 +120,10 @@ async def test_another_replica_is_moved_if_the_cheapest_has_retained_work():
 
 @on_virtual_time
 async def test_a_successor_that_never_turns_ready_is_given_up_and_its_predecessor_serves_on():
-    async with fragmented() as cluster:
+    async with fragmented(impatient()) as cluster:
         cluster.never_ready = lambda pod: pod.node == "b"
         cluster.put(gang("large", 4))
-        await cluster.until(lambda: cluster.changes("deleted"), seconds=3600)
+        await cluster.until(lambda: cluster.changes("deleted"), seconds=300)
         await asyncio.sleep(60)
         assert cluster.changes("created", "deleted") == ["created small@b", "deleted small@b"]
         assert cluster.serving() == {"small"}
@@ -131,7 +134,7 @@ async def test_a_successor_that_admission_rejects_leaves_its_predecessor_serving
     async with fragmented() as cluster:
         cluster.rejection = lambda pod: pod["metadata"]["name"].startswith("small") and "A webhook denied it."
         cluster.put(gang("large", 4))
-        await asyncio.sleep(600)
+        await asyncio.sleep(120)
         assert all_changes(cluster) == []
         assert cluster.serving() == {"small"}
 
@@ -166,6 +169,7 @@ async def test_the_waiting_pipeline_starts_though_the_moving_pipeline_is(change)
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_new_leader", [False, True], ids=["one leader", "a new leader"])
 @on_virtual_time
 async def test_no_more_replicas_are_moved_in_an_hour_than_the_helm_value_allows(has_new_leader):

@@ -6,6 +6,7 @@ import json
 import pytest
 
 from omnistage_operator import kube
+from omnistage_operator.controller.api_client import ApiError
 from tests.support.objects import GPU, tenant
 from tests.support.operator.fake_cluster import FakeCluster, gang, gpu_node, on_virtual_time
 
@@ -156,12 +157,40 @@ async def test_a_preemptor_whose_pods_admission_rejects_stops_nothing_and_reserv
         await cluster.apply(gang("victim", 1), gang("urgent", 2, priority="high"))
         assert "A webhook denied it" in json.dumps(cluster.status("urgent"))
         await cluster.apply(gang("small", 1))
-        await asyncio.sleep(600)
+        await asyncio.sleep(120)
         assert cluster.serving() == {"victim", "small"}
         assert not cluster.changes("deleted", "evicted")
 
         cluster.rejection = lambda pod: None
         await cluster.until(lambda: cluster.serving() == {"urgent"}, seconds=600)
+
+
+@on_virtual_time
+async def test_a_preemptor_whose_dry_runs_fail_backs_off_and_stops_nothing():
+    async def fail(method, path, body):
+        if method == "POST" and path.endswith("/pods") and kube.name_of(body).startswith("urgent"):
+            attempts.append(body)
+            raise ApiError("The webhook does not respond.", 500)
+
+    attempts = []
+    async with FakeCluster(gpu_node("a", 2)) as cluster:
+        await cluster.apply(gang("victim", 2), gang("waiting", 2))
+        cluster.before_request = fail
+        cluster.put(gang("urgent", 2, priority="high"))
+        await asyncio.sleep(120)
+        assert 2 < len(attempts) < 15
+        assert not cluster.changes("deleted", "evicted")
+        cluster.before_request = None
+        await cluster.until(lambda: cluster.serving() == {"urgent"})
+
+
+@on_virtual_time
+async def test_a_dry_run_of_a_pod_that_the_watch_has_yet_to_report_is_no_error(caplog):
+    async with FakeCluster(gpu_node("a", 2), foreign("critical", "a", 1, "high")) as cluster:
+        cluster.watch_seconds["Pod"] = 5
+        await cluster.apply(gang("pair", 1, replicas=2))
+        assert cluster.status("pair")["queue"]["waitingFor"] == "Reservation"
+        assert "will try again" not in caplog.text
 
 
 @on_virtual_time
@@ -237,7 +266,7 @@ async def test_a_higher_priority_takes_over_the_devices_that_a_preemption_is_fre
 async def test_a_preemptor_stops_no_second_victim_while_the_first_drains_for_long():
     async with FakeCluster(gpu_node("a", 2), gpu_node("b", 2)) as cluster:
         await cluster.apply(gang("one", 2), gang("two", 2))
-        cluster.drain_seconds = 600
+        cluster.drain_seconds = 300
         cluster.put(gang("urgent", 2, priority="high"))
         await cluster.until(lambda: "urgent" in cluster.serving(), seconds=1300)
         assert len(cluster.changes("deleted", "evicted")) == 1

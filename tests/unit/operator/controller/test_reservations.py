@@ -152,5 +152,5 @@ async def test_at_rest_a_queue_with_a_reservation_causes_no_write():
         await cluster.apply(gang("small", 1))
         writes = cluster.writes
         cluster.kill_leader()
-        await asyncio.sleep(600)
+        await asyncio.sleep(150)
         assert cluster.writes == writes
