@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 from omnistage_api import Json
 from omnistage_operator import devices
 from omnistage_operator.capacity.admission import NamespaceRules
-from omnistage_operator.capacity.amounts import Amounts
+from omnistage_operator.capacity.amounts import UNIT, Amounts
 from omnistage_operator.capacity.node_amounts import NodeAmounts
 from omnistage_operator.capacity.node_index import NodeIndex
 from omnistage_operator.capacity.node_sets import NodeSet
@@ -81,12 +81,24 @@ class Inventory:
 
         It may include some more nodes, because an overbooked node counts as full.
         """
-        lower = [
+        return self.free.having_with(self.used_below(below_priority), wanted)
+
+    def used_below(self, priority: float) -> list[NodeAmounts]:
+        """Return what the occupants of each lower priority use."""
+        return [
             used
-            for priority, used in self.used_by_priority.items()
-            if priority is None or priority.resolve(self.priority_classes) < below_priority
+            for own, used in self.used_by_priority.items()
+            if own is None or own.resolve(self.priority_classes) < priority
         ]
-        return self.free.having_with(lower, wanted)
+
+    def free_device_count(self) -> int:
+        """Return the free devices of all kinds on all nodes. Each share of a shared device counts as one."""
+        total = 0
+        for nodes in self.index.profiles:
+            for offer in self.nodes[next(iter(nodes))].devices.counts:
+                for part in self.free.split_by_amount(nodes, [offer.pool]):
+                    total += len(part) * max(self.free[next(iter(part))][offer.pool], 0)
+        return total // UNIT
 
     def restricted_to(self, node_names: Iterable[str]) -> Self:
         """Return the inventory with only these nodes. Names that it does not have are ignored."""

@@ -24,6 +24,11 @@ class Gang(NamedTuple):
         return [pod["spec"] for unit in self.units for option in unit.options for pod in option.pods]
 
     @property
+    def fewest_devices(self) -> int:
+        """The devices that it needs if each unit takes its smallest option."""
+        return sum(min((option.group.devices for option in unit.options), default=0) for unit in self.units)
+
+    @property
     def uses_default_scheduler(self) -> bool:
         return all(
             spec.get("schedulerName", _DEFAULT_SCHEDULER) == _DEFAULT_SCHEDULER for spec in self.pod_specs

@@ -2,7 +2,7 @@
 
 1. Its nomination still leads to a placement, and is kept.
 2. Moves or evictions would make the whole gang fit. The nodes of an earlier nomination are tried first,
-   because their victims may be gone already.
+   because their victims may be gone already. Other nodes that need no victim are better still.
 3. No pipeline ahead of it has reserved nodes that it could use. It reserves those that are closest to free.
 """
 
@@ -25,7 +25,7 @@ from omnistage_operator.scheduling.state import Applicant, SchedulingState
 from omnistage_operator.scheduling.targets import Clearance, ClearanceRule, Target
 from omnistage_operator.scheduling.victims import VictimRules, VictimSelector
 
-_BACKFILL_FACTOR = 2
+_BACKFILL_FACTOR = 4
 """Later pipelines may take this many times the gang's devices from its reservation, and then no more."""
 
 
@@ -39,6 +39,8 @@ class Proposal(NamedTuple):
 def binding_nominations(state: SchedulingState, applicant: Applicant, demand: Demand) -> list[Nomination]:
     """Return the other pipelines' nominations that this one must leave alone, even if it cannot be placed."""
     own_priority = -applicant.rank[0]
+    own = state.nominations.get(applicant.key)
+    own_firm_nodes = own.nodes if own and own.is_firm else set()
     binding = []
     for key, nomination in state.nominations.items():
         priority = -nomination.rank[0]
@@ -46,6 +48,9 @@ def binding_nominations(state: SchedulingState, applicant: Applicant, demand: De
             is_binding = priority >= own_priority
         elif not nomination.nodes.isdisjoint(demand.outdated_nodes):
             # A rollout gives back what it takes. Otherwise it would wait for a pipeline that waits for it.
+            is_binding = False
+        elif nomination.nodes & own_firm_nodes:
+            # That reservation came later. Yielding to it would waste the moves and the evictions.
             is_binding = False
         elif demand.restores_service:
             is_binding = priority > own_priority
@@ -87,12 +92,15 @@ class Nominator:
 
     def propose(self) -> Proposal | None:
         current = self._current
-        proposal = None
-        if current:
-            proposal = self._keep(current)
-        if not proposal and current and current.is_firm:
-            proposal = self._displace(current.nodes)
-        return proposal or self._displace() or self._reserve()
+        if current and (kept := self._keep(current)):
+            return kept
+        # If this decision places replicas, they are the ones that the earlier victims went for.
+        on_same_nodes = None
+        if current and current.is_firm and not self._placed:
+            on_same_nodes = self._displace(current.nodes)
+        proposals = filter(None, (on_same_nodes, self._displace()))
+        proposal = min(proposals, key=lambda found: bool(found.nomination.displacements), default=None)
+        return proposal or self._reserve()
 
     def _keep(self, current: Nomination) -> Proposal | None:
         """Return the current nomination, if the gang fits on its nodes once its victims have gone."""
@@ -134,11 +142,14 @@ class Nominator:
         found = []
         for wanted in self._demand.gangs:
             inventory = self._beside_own_pods(wanted, self._free_soon)
+            rule = self._displacing(wanted)
+            # Moves alone add no free devices. This spares most searches in a full cluster.
+            may_evict = bool(inventory.used_below(rule.below_priority))
+            if not may_evict and inventory.free_device_count() < wanted.fewest_devices:
+                continue
             if nodes is not None:
                 inventory = inventory.restricted_to(nodes)
-            found.append(
-                targets.find(wanted.units, inventory, self._demand.rejections, self._displacing(wanted))
-            )
+            found.append(targets.find(wanted.units, inventory, self._demand.rejections, rule))
         target = _cheapest(found)
         if not target:
             return None

@@ -44,7 +44,8 @@ def running_pipeline(
     }
     in_progress = [move for move in moves.in_progress(observed.replicas) if move.successor not in deleted]
     predecessors = {move.predecessor for move in in_progress}
-    in_a_move = predecessors | {move.successor for move in in_progress}
+    successors = {move.successor for move in in_progress}
+    in_a_move = predecessors | successors
     may_move = moves.are_allowed(plan.specs)
     linked = not plan.desired.revision.resolved.runtime.runs_cells
 
@@ -65,6 +66,7 @@ def running_pipeline(
                 neighbours=[Neighbour(part.stage_ids, part.node, linked) for part in replica.parts],
                 moved_at=replica.created if replica.predecessor and replica.pods else None,
                 moved_from=replica.moved_from,
+                predecessor=replica.predecessor if replica in successors else None,
             )
         )
     priority = _highest_priority(observed, plan.inventory.priority_classes)

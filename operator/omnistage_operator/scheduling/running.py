@@ -33,6 +33,8 @@ class RunningReplica(NamedTuple):
     """If a move created it, when."""
     moved_from: Sequence[str] = ()
     """The nodes that this move left."""
+    predecessor: str | None = None
+    """While this move is in progress, the uid of the replica that it replaces."""
 
 
 class RunningPipeline(NamedTuple):

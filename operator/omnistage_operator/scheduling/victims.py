@@ -56,7 +56,8 @@ class _Resident(NamedTuple):
     holds: Mapping[Location, Reservation]
 
     def displacement(self, kind: DisplacementKind) -> Displacement:
-        uids = (self.replica.uid,)
+        # A successor goes with its predecessor, or the pipeline that waits for the move would wait in vain.
+        uids = tuple(filter(None, (self.replica.uid, self.replica.predecessor)))
         return Displacement(kind, self.key, uids, self.holds, self.pipeline.priority, self.replica.devices)
 
 

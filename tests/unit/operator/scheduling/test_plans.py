@@ -273,10 +273,10 @@ def test_a_reservation_of_one_vendor_does_not_keep_another_from_having_one():
     assert cluster.decide("other", 2, priority="patient", on=("npu",)).nomination.nodes == {"n"}
 
 
-def test_movable_pipelines_backfill_twice_the_reserved_devices_and_no_more():
+def test_movable_pipelines_backfill_four_times_the_reserved_devices_and_no_more():
     cluster = fragmented(movable=False)
     cluster.decide("big", 4)
-    assert [placed(cluster.decide(f"small-{index}", 3)) for index in range(3)] == [["a"], ["a"], []]
+    assert [placed(cluster.decide(f"small-{index}", 3)) for index in range(6)] == [*[["a"]] * 5, []]
 
 
 def test_nothing_backfills_a_node_that_it_could_never_leave():
