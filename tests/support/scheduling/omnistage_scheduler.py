@@ -29,7 +29,7 @@ from tests.support.scheduling.simulation import DRAIN_SECONDS
 from tests.support.scheduling.vendor_choice import best_fit
 
 _SETTINGS = Settings()
-_RESOURCES = {"cuda": objects.GPU, "rocm": "amd.com/gpu"}
+RESOURCES = {"cuda": objects.GPU, "rocm": "amd.com/gpu"}
 _MAX_PASSES = 100
 
 
@@ -42,8 +42,10 @@ class OmnistageScheduler:
         self._cache = CapacityCache(_SETTINGS.table, complete=True)
         self._bodies = {}
         """What the cache has been given for each pod."""
+        self._decided = set()
+        """The waiting pipelines for which nothing has changed since their last decision."""
         for node in simulation.nodes.values():
-            self._cache.see(objects.node(node.name, {_RESOURCES[node.platform]: node.gpus}))
+            self._cache.see(objects.node(node.name, {RESOURCES[node.platform]: node.gpus}))
         for value in {pipeline.arrival.priority for pipeline in simulation.pipelines}:
             self._cache.see({"kind": "PriorityClass", "metadata": {"name": _class(value)}, "value": value})
 
@@ -60,7 +62,7 @@ class OmnistageScheduler:
         raise AssertionError(f"The decisions at {self._simulation.now} s never come to an end.")
 
     def _decide_next(self):
-        """Carry out the first decision that changes anything. Return whether to look for another."""
+        """Carry out the first decision that changes anything. Return whether there was one."""
         waiting = [pipeline for pipeline in self._simulation.active.values() if self._is_waiting(pipeline)]
         unsuccessful = set()
         for pipeline in sorted(waiting, key=_rank):
@@ -68,7 +70,9 @@ class OmnistageScheduler:
             previous = self.state.nominations.get(key)
             # A later pipeline that is the same as one that got nothing would get nothing either.
             kind = None if previous or pipeline.pods else pipeline.arrival[3:]
-            if kind and kind in unsuccessful:
+            is_hopeless = pipeline in self._decided or (kind and kind in unsuccessful)
+            self._decided.add(pipeline)
+            if is_hopeless:
                 continue
             applicant = Applicant(key, _rank(pipeline), pipeline.arrival.is_movable)
             place = functools.partial(self._place, pipeline)
@@ -76,12 +80,14 @@ class OmnistageScheduler:
             nomination = decision.nomination and decision.nomination._replace(is_confirmed=True)
             self.state.set_nomination(key, nomination)
             self.state.record_backfill(decision.backfill)
-            if decision.evicted_pods:
-                self._start_over_foreign_pods(pipeline, decision)
-                return False
+            self._evict_foreign_pods(pipeline, decision.evicted_pods)
             self._start(pipeline, decision.attempt.placed)
             has_displaced = nomination and self._displace(pipeline, nomination)
-            if decision.attempt.placed or has_displaced or _outline(nomination) != _outline(previous):
+            if has_displaced or decision.evicted_pods or _outline(nomination) != _outline(previous):
+                self._decided.clear()
+                return True
+            if decision.attempt.placed:
+                self._decided.remove(pipeline)
                 return True
             if not nomination:
                 unsuccessful.add(kind)
@@ -92,7 +98,8 @@ class OmnistageScheduler:
         if pipeline.arrival.is_foreign:
             return False
         if pipeline.pods:
-            return bool(_lacking_stages(pipeline))
+            count = sum(not pod.is_starting for pod in pipeline.pods)
+            return count < len(pipeline.arrival.shape) * pipeline.arrival.replicas
         return not any(pod.pipeline is pipeline for pod in self._bodies)
 
     # The rollout planner's part.
@@ -145,18 +152,16 @@ class OmnistageScheduler:
             if displacement.kind == "Move":
                 simulation.move(*pods, displacement.destination[0].node, preemptor)
                 # The controller's resyncs would notice when the replica may be moved again.
-                simulation.call_at(simulation.now + MOVE_INTERVAL.total_seconds() + 1)
+                simulation.call_at(simulation.now + MOVE_INTERVAL.total_seconds() + 1, self._decided.clear)
             else:
                 simulation.evict(victim.pods if displacement.kind == "Pipeline" else pods, preemptor)
         return bool(due)
 
-    def _start_over_foreign_pods(self, pipeline, decision):
-        simulation = self._simulation
-        uids = {object_id[-1] for victim in decision.evicted_pods for _, object_id in victim.frees}
-        for pod in self._bodies:
+    def _evict_foreign_pods(self, preemptor, displacements):
+        uids = {object_id[-1] for displacement in displacements for _, object_id in displacement.frees}
+        for pod in self._bodies if uids else ():
             if _uid(pod) in uids:
-                simulation.evict([pod], pipeline, drain_seconds=0)
-        simulation.call_at(simulation.now, self._start, pipeline, decision.attempt.placed)
+                self._simulation.evict([pod], preemptor)
 
     def _bind_foreign_pods(self):
         """Bind other workloads' pods wherever they fit, as kube-scheduler knows of no reservation."""
@@ -181,14 +186,18 @@ class OmnistageScheduler:
         changed = []
         for pod in sorted(gone, key=lambda pod: pod.number):
             self._cache.see(self._bodies.pop(pod), gone=True)
-            changed.append(pod.pipeline)
+            changed.append(pod)
         for pod in existing:
             body = self._bodies.get(pod)
             if not body or pod.is_terminating != ("deletionTimestamp" in body["metadata"]):
                 self._bodies[pod] = self._body(pod)
                 self._cache.see(self._bodies[pod])
-                changed.append(pod.pipeline)
-        for pipeline in dict.fromkeys(changed):
+                changed.append(pod)
+        # As in the controller, a new pod matters only to the pipelines that have nominated its node.
+        nominated = {node for nomination in self.state.nominations.values() for node in nomination.nodes}
+        if any(pod.is_terminating or pod.node in nominated for pod in changed):
+            self._decided.clear()
+        for pipeline in dict.fromkeys(pod.pipeline for pod in changed):
             key = _key(pipeline)
             if pipeline.arrival.name not in simulation.active:
                 self.state.pipelines.pop(key, None)
@@ -204,7 +213,7 @@ class OmnistageScheduler:
         requests = {
             name: f"{amount}m" for name, amount in option.reservation.amounts.items() if name != "pods"
         }
-        body = objects.tenant(_uid(pod), pod.node, requests | {_RESOURCES[platform]: pod.gpus})
+        body = objects.tenant(_uid(pod), pod.node, requests | {RESOURCES[platform]: pod.gpus})
         body["spec"]["priority"] = arrival.priority
         body["metadata"]["uid"] = _uid(pod)
         if not arrival.is_foreign:
@@ -232,6 +241,7 @@ class OmnistageScheduler:
                 neighbours=[_neighbour(pod)],
                 moved_at=pod.predecessor and _moment(pod.bound_at),
                 moved_from=[pod.predecessor.node] if pod.predecessor else (),
+                predecessor=_uid(pod.predecessor) if pod.is_starting else None,
             )
             replicas.append(replica)
         return RunningPipeline(arrival.priority, replicas, {})

@@ -137,10 +137,10 @@ class Simulation:
         self._update_serving(pipeline)
         return pod
 
-    def evict(self, pods, preemptor, drain_seconds=DRAIN_SECONDS):
-        """Drain and delete pods of one pipeline."""
+    def evict(self, pods, preemptor):
+        """Drain and delete pods of one pipeline. Another workload's pod does not drain."""
         self.evictions.append(Eviction(self.now, list(pods), preemptor))
-        self._terminate(list(pods), drain_seconds)
+        self._terminate(list(pods), None if pods[0].pipeline.arrival.is_foreign else DRAIN_SECONDS)
         self.call_at(self.now)
 
     def move(self, pod, node, beneficiary):
@@ -164,12 +164,16 @@ class Simulation:
             self._terminate(list(pipeline.pods), 0)
 
     def _terminate(self, pods, seconds):
+        """Delete the pods in an event after so many seconds, or at once if that is None."""
         for pod in pods:
             self._add_to_totals(pod.pipeline)
             pod.is_terminating = True
             pod.pipeline.pods.remove(pod)
             self._update_serving(pod.pipeline)
-            self.call_at(self.now + seconds, self._delete, pod)
+            if seconds is None:
+                self._delete(pod)
+            else:
+                self.call_at(self.now + seconds, self._delete, pod)
 
     def _delete(self, pod):
         self.free[pod.node] += pod.gpus
