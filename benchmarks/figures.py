@@ -1,14 +1,17 @@
 """The spread of a repeated measurement, and the goal that it is compared with."""
 
+import random
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
+
+_RESAMPLES = 10_000
 
 
 @dataclass(frozen=True)
 class Spread:
-    """The median, the minimum and the maximum of a repeated measurement."""
+    """The middle and the range of a repeated measurement: by default its median, minimum and maximum."""
 
     median: float
     least: float
@@ -23,6 +26,19 @@ class Spread:
     def of_ratios(cls, numerators: Iterable[float], denominators: Iterable[float]) -> Self:
         """Return the spread of each round's ratio, so that a drift in the machine's speed cancels out."""
         return cls.of(top / bottom for top, bottom in zip(numerators, denominators, strict=True))
+
+    @classmethod
+    def of_ratio_of_sums(cls, numerators: Sequence[float], denominators: Sequence[float]) -> Self:
+        """Return the ratio of the sums, and its 95% interval from a bootstrap over the pairs."""
+        dice = random.Random(0)
+        pairs = list(zip(numerators, denominators, strict=True))
+        ratios = []
+        for _ in range(_RESAMPLES):
+            top, bottom = map(sum, zip(*dice.choices(pairs, k=len(pairs)), strict=True))
+            if bottom:
+                ratios.append(top / bottom)
+        low, *_, high = statistics.quantiles(ratios, n=40)
+        return cls(sum(numerators) / sum(denominators), low, high)
 
     def __str__(self) -> str:
         return (

@@ -1,8 +1,11 @@
-"""`make bench-placement`: the operator on a real control plane, with nodes that are only API objects.
+"""`make bench-placement`: the operator in simulations, and on a control plane with no real nodes.
 
 Modules, from the top layer down:
 
 - `__main__`: runs the parts.
+- `trace_plot`: draws the waits that `trace` has saved.
+- `trace`: waits, moves and evictions in long traces, beside modelled schedulers.
+- `trace_measures`: what is measured of one trace.
 - `planning`: how the time to plan grows with the cluster.
 - `binding`: the time until every pod is bound.
 - `rest`: the operator's memory and writes with a large cluster.

@@ -3,4 +3,4 @@
 from benchmarks import suite
 
 if __name__ == "__main__":
-    suite.main("placement", ("planning", "kube_model", "binding", "rest", "queueing"))
+    suite.main("placement", ("trace", "planning", "kube_model", "binding", "rest", "queueing"))

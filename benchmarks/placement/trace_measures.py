@@ -11,6 +11,7 @@ WAIT_OF_HIGH_PRIORITY = "Mean wait at high priority, minutes"
 MOVES = "Moves for each pipeline"
 EVICTED = "GPUs evicted"
 EVICTED_TO_NO_PURPOSE = "GPUs evicted to no purpose"
+EVICTED_AND_UNUSED = "GPUs evicted for a pipeline that then started on other nodes"
 HELD_BY_PARTIAL = "GPU-hours held by partial pipelines"
 
 WARM_UP_PIPELINES = 200
@@ -26,13 +27,15 @@ def of_simulation(simulation: Any) -> dict[str, float]:
     top_priority = max(pipeline.arrival.priority for pipeline in pipelines)
     highest = [pipeline for pipeline in pipelines if pipeline.arrival.priority == top_priority]
     evictions = [eviction for eviction in simulation.evictions if eviction.preemptor in measured]
+    purposeless = [eviction for eviction in evictions if not _nodes_of_next_start(eviction)]
     return {
         WAIT_OF_LARGEST: _mean_wait(largest),
         WAIT_OF_ALL: _mean_wait(pipelines),
         WAIT_OF_HIGH_PRIORITY: _mean_wait(highest),
         MOVES: sum(move.beneficiary in measured for move in simulation.moves) / len(pipelines),
         EVICTED: sum(map(_gpus, evictions)),
-        EVICTED_TO_NO_PURPOSE: sum(_gpus(eviction) for eviction in evictions if not _had_purpose(eviction)),
+        EVICTED_TO_NO_PURPOSE: sum(map(_gpus, purposeless)),
+        EVICTED_AND_UNUSED: sum(map(_gpus, filter(_is_unused, evictions))),
         HELD_BY_PARTIAL: sum(pipeline.partial_gpu_seconds for pipeline in pipelines) / HOUR,
     }
 
@@ -45,10 +48,13 @@ def _gpus(eviction: Any) -> int:
     return sum(pod.gpus for pod in eviction.pods)
 
 
-def _had_purpose(eviction: Any) -> bool:
-    """Return whether the preemptor soon began to serve, with a pod on a node that the victim had left."""
-    vacated = {pod.node for pod in eviction.pods}
-    return any(
-        0 <= start.time - eviction.time <= _PURPOSE_SECONDS and start.nodes & vacated
-        for start in eviction.preemptor.starts
-    )
+def _nodes_of_next_start(eviction: Any) -> set[str]:
+    """Return the nodes on which the preemptor began to serve. Empty unless it did so soon after."""
+    starts = eviction.preemptor.starts
+    soon = (start.nodes for start in starts if 0 <= start.time - eviction.time <= _PURPOSE_SECONDS)
+    return next(soon, set())
+
+
+def _is_unused(eviction: Any) -> bool:
+    nodes = _nodes_of_next_start(eviction)
+    return bool(nodes) and nodes.isdisjoint(pod.node for pod in eviction.pods)
