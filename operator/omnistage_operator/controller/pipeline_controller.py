@@ -66,6 +66,9 @@ class _PipelineState:
     nodes: set[str] = field(default_factory=set)
     """The nodes of its pods."""
     consecutive_failures: int = 0
+    stale_versions: set[tuple[str, str]] = field(default_factory=set)
+    """Those of the last cached snapshot that proved to be behind. Another plan from it would only undo what
+    the scheduler has learned since."""
 
 
 class PipelineController:
@@ -280,11 +283,13 @@ class PipelineController:
             ).run()
 
         latest = None
-        if cached := self.informer.snapshot(key):
+        cached = self.informer.snapshot(key)
+        if cached and cached.versions != state.stale_versions:
             check = SnapshotCheck(self._api, cached)
             with contextlib.suppress(StaleSnapshotError):
                 return await run(self._api.with_write_check(check.confirm), cached)
             latest = check.latest
+            state.stale_versions = cached.versions if latest else set()
         latest = latest or await snapshots.read(self._api, key[0], state.name)
         if latest:
             return await run(self._api, latest)

@@ -316,6 +316,9 @@ class Scheduler:
         self._failed_retries[key] += 1
         previous = self.queue.nomination(key)
         self.queue.set_nomination(key, nomination)
+        if previous and previous.awaits_confirmation and nomination and nomination.is_same_as(previous):
+            # The reconcile that will confirm it is due or in progress.
+            return
         if nomination is not previous and not (nomination and nomination.is_confirmed):
             self._enqueue(key)
 
