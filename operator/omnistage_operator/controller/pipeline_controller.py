@@ -221,7 +221,8 @@ class PipelineController:
 
     def _rank(self, key: NamespacedName) -> Rank:
         state = self._pipelines[key]
-        return -self._capacity.cache.priority(state.priority_class), state.created, state.arrival
+        class_names = state.memory.priority_classes or {state.priority_class}
+        return -min(map(self._capacity.cache.priority, class_names)), state.created, state.arrival
 
     async def _next_key(self) -> NamespacedName:
         while True:

@@ -47,6 +47,8 @@ class ReconcileMemory:
     creation_backoffs: CreationBackoffs = field(default_factory=dict)
     unmovable_until: UnmovableUntil = field(default_factory=dict)
     gateways: GatewayReports = field(default_factory=GatewayReports)
+    priority_classes: set[str | None] = field(default_factory=set)
+    """Those of the stage pods of the spec in force. The lowest is the pipeline's priority in the queue."""
 
 
 class ReconcileResult(NamedTuple):
@@ -132,6 +134,7 @@ class PipelineReconciler:
     async def _converge(self, selection: SpecSelection) -> tuple[StatusReport, bool, Decision[Plan]]:
         """Plan, and carry out the plan. Return what to report, whether to poll, and the decision."""
         memory = self._memory
+        memory.priority_classes = selection.specs.buildable[0].priority_classes
         prepared = preparation.prepare_planner(
             self._pipeline,
             self._old_status,

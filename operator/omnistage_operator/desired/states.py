@@ -41,6 +41,12 @@ class DesiredState(NamedTuple):
         return [unit for role in self.omni_stages for unit in role.units]
 
     @property
+    def priority_classes(self) -> set[str | None]:
+        """The names of its stage pods' PriorityClasses. A pod template may set another than the spec's."""
+        options = (option for unit in self.units for option in unit.options)
+        return {pod["spec"].get("priorityClassName") for option in options for pod in option.pods}
+
+    @property
     def deadline_seconds(self) -> int:
         """The progress deadline: how long a new replica may take to become ready."""
         spec = self.revision.pipeline.spec

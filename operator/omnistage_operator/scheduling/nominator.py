@@ -192,10 +192,14 @@ class Nominator:
         return ClearanceRule(clear, selector.evictable, rules.preempts_below)
 
     def _priority_class(self, wanted: Gang) -> PriorityClass:
-        """Return the lowest class of the gang's pods. A pod template may set another than the spec's."""
+        """Return the lowest class of the gang's pods, limited to the pipeline's priority in the queue.
+
+        A victim that ranks higher in the queue would take its capacity back, and be preempted again.
+        """
         classes = self._free_now.priority_classes
         found = (priorities.find(classes, spec.get("priorityClassName")) for spec in wanted.pod_specs)
-        return min(found, default=PriorityClass())
+        lowest = min(found, default=PriorityClass())
+        return lowest._replace(value=min(lowest.value, -self._applicant.rank[0]))
 
     def _reserve(self) -> Proposal | None:
         """Return a reservation of the nodes with the fewest devices in use, if the gang could ever fit."""

@@ -315,3 +315,20 @@ async def test_nothing_is_stopped_for_a_preemptor_that_is_deleted_before_it_has_
         await cluster.apply(gang("urgent", 2, priority="high"))
         assert deleted
         assert not cluster.changes("deleted", "evicted")
+
+
+@pytest.mark.parametrize(
+    ("of_spec", "of_pods", "victim", "preemptor"),
+    [("high", "low", "mixed", "plain"), ("low", "high", "plain", "mixed")],
+)
+@on_virtual_time
+async def test_a_pipeline_has_the_priority_that_a_pod_template_gives_its_pods(
+    of_spec, of_pods, victim, preemptor
+):
+    pipelines = {"plain": gang("plain", 2), "mixed": gang("mixed", 2, priority=of_spec)}
+    pipelines["mixed"]["spec"]["podTemplate"] = {"spec": {"priorityClassName": of_pods}}
+    async with FakeCluster(gpu_node("a", 2)) as cluster:
+        await cluster.apply(pipelines[victim])
+        cluster.put(pipelines[preemptor])
+        await cluster.until(lambda: cluster.serving() == {preemptor}, seconds=30)
+        assert cluster.changes("deleted", "evicted") == [f"deleted {victim}@a"]
