@@ -32,6 +32,8 @@ class ExecutionResult(NamedTuple):
     """Whether every role has a replica on nodes."""
     gateway: Json | None
     """The desired revision's Deployment, if it and all the revision's supporting objects are up to date."""
+    obstacle: Issue | None = None
+    """Set if the desired revision can have no pods, because an object that they depend on was rejected."""
 
 
 class PlanExecutor:
@@ -83,14 +85,15 @@ class PlanExecutor:
         results = await asyncio.gather(*(self.ensure(body) for body in self._supporting_objects.values()))
         applied = dict(zip(self._supporting_objects, results, strict=True))
         is_supported = all(applied[key] for key in self._desired_objects)
+        # A revision that has served keeps its pods, even while an edit to its Service is being rejected.
+        may_create = is_supported or observed.served_revision == revision.id
+        obstacle = None if may_create else self.issues[0]
 
         has_unready_pods = any(not pod.ready for pod in (*observed.pods, *observed.gateway_pods))
         pods_need_token = bool(plan.actions.batches) or has_unready_pods
         token = PipelineToken(self._children, plan.now)
         self.issues += await token.ensure(revision, applied["Service", revision.name()], pods_need_token)
 
-        # A revision that has served keeps its pods, even while an edit to its Service is being rejected.
-        may_create = is_supported or observed.served_revision == revision.id
         omni_stages = {name: body for (kind, name), body in applied.items() if body and kind == "OmniStage"}
         created = await self._replicas.run(plan.actions, omni_stages, only_repair=not may_create)
         created_required_replicas = created and may_create
@@ -104,6 +107,7 @@ class PlanExecutor:
         return ExecutionResult(
             placed=plan.actions.placed and created_required_replicas,
             gateway=gateway if is_supported else None,
+            obstacle=obstacle,
         )
 
     async def _ensure_gateway(self, revision: Revision, account: Json | None) -> Json | None:

@@ -17,7 +17,7 @@ from omnistage_operator.controller.api_client import ApiClient
 from omnistage_operator.controller.capacity_informer import CapacityInformer
 from omnistage_operator.controller.children import ChildClient
 from omnistage_operator.controller.displacements import DisplacementSteps, UnmovableUntil
-from omnistage_operator.controller.executor import PlanExecutor
+from omnistage_operator.controller.executor import ExecutionResult, PlanExecutor
 from omnistage_operator.controller.gateway_polling import GatewayReports
 from omnistage_operator.controller.kueue_client import KueueClient
 from omnistage_operator.controller.replica_executor import ReplicaExecutor
@@ -156,7 +156,13 @@ class PipelineReconciler:
         drain_plan = DrainPlan(plan)
 
         await self._post_node_rejections(prepared)
-        outcome, attempt = await self._execute(plan, drain_plan, replicas, prepared.cell_failures.issues)
+        executor = PlanExecutor(self._children, plan, drain_plan, replicas)
+        result = await executor.run()
+        if result.obstacle and decision.trial:
+            replicas.pause(decision.trial.result.actions, result.obstacle)
+            decision = self._without_nomination(decision)
+        memory.creation_backoffs = replicas.backoffs
+        outcome, attempt = await self._conclude(plan, executor, result, prepared.cell_failures.issues)
         outcome = outcome._replace(
             obstacles=[*scheduling.nomination_issues(decision.nomination), *outcome.obstacles]
         )
@@ -187,6 +193,9 @@ class PipelineReconciler:
         """Return the decision, without its nomination if the API server would reject its pods."""
         if decision.trial is None or await replicas.rehearse(decision.trial.result.actions):
             return decision
+        return self._without_nomination(decision)
+
+    def _without_nomination(self, decision: Decision[Plan]) -> Decision[Plan]:
         self._scheduler.queue.set_nomination(self._key, None)
         return decision._replace(nomination=None)
 
@@ -196,20 +205,17 @@ class PipelineReconciler:
             message = f"{pod.node} rejected the pod {pod.name}: {cause}"
             await self._children.events.warning(Reason.NODE_REFUSED, message)
 
-    async def _execute(
-        self, plan: Plan, drain_plan: DrainPlan, replicas: ReplicaExecutor, cell_issues: list[Issue]
+    async def _conclude(
+        self, plan: Plan, executor: PlanExecutor, result: ExecutionResult, cell_issues: list[Issue]
     ) -> tuple[ReconcileOutcome, RolloutAttempt | None]:
-        """Make the plan's writes. Return their outcome, and the state of the rollout after them."""
-        executor = PlanExecutor(self._children, plan, drain_plan, replicas)
-        result = await executor.run()
-        self._memory.creation_backoffs = replicas.backoffs
-
+        """Make the writes that follow from the result. Return the outcome, and the state of the rollout."""
         is_complete = progress.is_complete(plan, result.gateway)
         record = completion.new_last_known_good(plan, self._pipeline["spec"]) if is_complete else None
         if record:
             is_complete = await executor.ensure(record) is not None
 
-        rejected_batches = [backoff.issue for backoff in replicas.backoffs.values()]
+        backoffs = self._memory.creation_backoffs.values()
+        rejected_batches = [backoff.issue for backoff in backoffs if backoff.issue not in executor.issues]
         admission_issues = await self._kueue.apply(plan)
         placement_issues = await self._placement_issues(plan)
         blocking_issues = [*admission_issues, *executor.issues, *rejected_batches, *placement_issues]

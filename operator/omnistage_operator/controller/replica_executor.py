@@ -69,6 +69,12 @@ class ReplicaExecutor:
                 return False
         return True
 
+    def pause(self, trial: Actions, cause: Issue) -> None:
+        """Back off from a trial's batches, as if the API server had rejected them."""
+        for batch in trial.active_batches:
+            earlier = self._earlier_backoffs.get(batch.key)
+            self.backoffs[batch.key] = creation_backoff.after_rejection(cause, earlier, self._now)
+
     async def post_events(self) -> None:
         """Post the events about pods. They are kept until the more urgent writes have been made."""
         for reason, message in self._events:

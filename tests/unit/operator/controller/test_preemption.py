@@ -7,6 +7,7 @@ import pytest
 
 from omnistage_operator import kube
 from omnistage_operator.controller.api_client import ApiError
+from omnistage_operator.controller.api_client import ApiError
 from tests.support.objects import GPU, tenant
 from tests.support.operator.fake_cluster import FakeCluster, gang, gpu_node, on_virtual_time
 
@@ -332,3 +333,20 @@ async def test_a_pipeline_has_the_priority_that_a_pod_template_gives_its_pods(
         cluster.put(pipelines[preemptor])
         await cluster.until(lambda: cluster.serving() == {preemptor}, seconds=30)
         assert cluster.changes("deleted", "evicted") == [f"deleted {victim}@a"]
+
+
+@on_virtual_time
+async def test_preemptors_whose_services_are_rejected_stop_nothing():
+    async def reject_services(method, path, body):
+        if method in ("POST", "PATCH") and "/namespaces/limited/services" in path:
+            raise ApiError("exceeded quota: services", 403)
+
+    async with FakeCluster(gpu_node("a", 2)) as cluster:
+        await cluster.apply(gang("victim", 2))
+        cluster.before_request = reject_services
+        for name in ("one", "two"):
+            cluster.put(gang(name, 2, priority="high", namespace="limited"))
+        await asyncio.sleep(20)
+        assert not cluster.changes("deleted", "evicted")
+        cluster.before_request = None
+        await cluster.until(lambda: "victim" not in cluster.serving())
