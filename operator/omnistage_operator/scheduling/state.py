@@ -149,15 +149,23 @@ class SchedulingState:
         """Return the capacity in which a pipeline may be placed beside these nominations.
 
         A nomination that is not firm takes only capacity that is free. So a pipeline that runs on its nodes
-        can still replace its own pods there.
+        can still replace its own pods there. No nomination takes the destination of the pipeline's own move.
         """
-        inventory = inventory.minus(self.reserved([one for one in nominations if one.is_firm], mover=key))
-        for reservation in self.reserved([one for one in nominations if not one.is_firm]):
+        own_moves = (move for move in self._moves_to_begin(nominations) if move.pipeline == key)
+        destinations = [reservation for move in own_moves for reservation in move.destination]
+        destination_nodes = {reservation.node for reservation in destinations}
+        firm = self.reserved([one for one in nominations if one.is_firm], mover=key)
+        in_full = [one for one in firm if one.node not in destination_nodes]
+        if_free = [one for one in firm if one not in in_full]
+        if_free += self.reserved([one for one in nominations if not one.is_firm])
+
+        inventory = inventory.minus([*destinations, *in_full])
+        for reservation in if_free:
             free = inventory.free.get(reservation.node, {})
             inventory = inventory.minus(
                 [Reservation(reservation.node, amounts.at_most(reservation.amounts, free))]
             )
-        return inventory
+        return inventory.plus(destinations)
 
     def _moves_to_begin(self, nominations: Iterable[Nomination]) -> Iterator[Displacement]:
         for nomination in nominations:

@@ -350,3 +350,16 @@ async def test_preemptors_whose_services_are_rejected_stop_nothing():
         assert not cluster.changes("deleted", "evicted")
         cluster.before_request = None
         await cluster.until(lambda: "victim" not in cluster.serving())
+
+
+@on_virtual_time
+async def test_a_victim_is_moved_to_devices_that_a_lower_priority_has_reserved():
+    async with FakeCluster(
+        gpu_node("a", 2), gpu_node("b", 4), foreign("critical", "b", 3, "high")
+    ) as cluster:
+        await cluster.apply_on("a", gang("victim", 1))
+        await cluster.apply(gang("large", 3))
+        assert cluster.status("large")["queue"]["waitingFor"] == "Reservation"
+        cluster.history.clear()
+        await cluster.apply(gang("urgent", 2, priority="high"))
+        assert cluster.changes("ready", "deleted") == ["ready victim@b", "deleted victim@a", "ready urgent@a"]
