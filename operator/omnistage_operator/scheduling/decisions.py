@@ -1,7 +1,8 @@
 """One scheduling decision for one pipeline. Each step is taken only if replicas are still unplaced:
 
 1. Place it beside all the other pipelines' nominations.
-2. Place it in the capacity of the nominations that it outranks.
+2. Place it in the capacity of the nominations that it outranks. To restore service, it may also take the
+   places of its own pods.
 3. Backfill: place it in capacity that is reserved for a pipeline ahead of it, if it can be moved away again.
 4. Place it over other workloads' pods, if its nomination waits only for kube-scheduler to evict those.
 5. Find a nomination for it.
@@ -60,12 +61,13 @@ def decide(
     """Return the decision for a pipeline. `inventory` has what is neither used nor given to a pipeline."""
 
     def place_beside(
-        nominations: Sequence[Nomination], evicted: Sequence[Displacement] = ()
+        nominations: Sequence[Nomination],
+        evicted: Sequence[Displacement] = (),
+        keeps_own_places: bool = False,
     ) -> Attempt[Result]:
         occupants = running.occupants_at(list(freed_by(evicted)), inventory).values()
-        available = state.available(
-            inventory.plus(one.reservation for one in occupants), nominations, applicant.key
-        )
+        free = inventory.plus(one.reservation for one in occupants)
+        available = state.available(free, nominations, applicant.key, keeps_own_places)
         return place(available.plus(applicant.held))
 
     others = [nomination for key, nomination in state.nominations.items() if key != applicant.key]
@@ -75,8 +77,9 @@ def decide(
         return decision
 
     binding = nominator.binding_nominations(state, applicant, demand)
-    if len(binding) < len(others):
-        attempt = place_beside(binding)
+    keeps_own_places = demand.restores_service and not applicant.is_victim
+    if len(binding) < len(others) or (keeps_own_places and binding):
+        attempt = place_beside(binding, keeps_own_places=keeps_own_places)
         if attempt.is_better_than(decision.attempt):
             decision = Decision(attempt)
 

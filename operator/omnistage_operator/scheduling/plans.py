@@ -23,7 +23,8 @@ def decide(
     state: SchedulingState, applicant: Applicant, inventory: Inventory, planner: Planner, now: datetime
 ) -> Decision[Plan]:
     """Return the decision for the pipeline that the planner plans."""
-    applicant = applicant._replace(is_movable=planner.specs.is_movable)
+    specs = planner.specs
+    applicant = applicant._replace(is_movable=specs.is_movable, is_victim=specs.preemption is not None)
     decision = decisions.decide(state, applicant, inventory, lambda free: _attempt(planner, free), now)
     plan = decision.attempt.result
     if plan.actions.has_unpinned_pods and decision.nomination and decision.nomination.is_firm:

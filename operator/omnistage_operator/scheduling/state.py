@@ -23,6 +23,8 @@ class Applicant(NamedTuple):
     key: NamespacedName
     rank: Rank
     is_movable: bool = True
+    is_victim: bool = False
+    """Whether some of its replicas were preempted, and have not been placed again."""
     held: Sequence[Reservation] = ()
     """The capacity that it has been given, and that no pod uses. No other reservation takes that."""
 
@@ -144,18 +146,23 @@ class SchedulingState:
         return reserved
 
     def available(
-        self, inventory: Inventory, nominations: Sequence[Nomination], key: NamespacedName
+        self,
+        inventory: Inventory,
+        nominations: Sequence[Nomination],
+        key: NamespacedName,
+        keeps_own_places: bool = False,
     ) -> Inventory:
         """Return the capacity in which a pipeline may be placed beside these nominations.
 
         A nomination that is not firm takes only capacity that is free. So a pipeline that runs on its nodes
-        can still replace its own pods there. No nomination takes the destination of the pipeline's own move.
+        can still replace its own pods there. With `keeps_own_places`, the same holds for a firm one. No
+        nomination takes the destination of the pipeline's own move.
         """
         own_moves = (move for move in self._moves_to_begin(nominations) if move.pipeline == key)
         destinations = [reservation for move in own_moves for reservation in move.destination]
         destination_nodes = {reservation.node for reservation in destinations}
         firm = self.reserved([one for one in nominations if one.is_firm], mover=key)
-        in_full = [one for one in firm if one.node not in destination_nodes]
+        in_full = [] if keeps_own_places else [one for one in firm if one.node not in destination_nodes]
         if_free = [one for one in firm if one not in in_full]
         if_free += self.reserved([one for one in nominations if not one.is_firm])
 

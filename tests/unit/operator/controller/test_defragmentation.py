@@ -5,6 +5,7 @@ import contextlib
 
 import pytest
 
+from omnistage_operator import kube
 from tests.support.objects import NPU
 from tests.support.operator.fake_cluster import FakeCluster, cell, gang, gpu_node, on_virtual_time
 
@@ -193,3 +194,16 @@ async def test_a_replica_is_not_moved_straight_back():
         cluster.delete("large")
         await cluster.apply(gang("pair", 3, 3))
         assert cluster.nodes_of("small") == ["b"]
+
+
+@on_virtual_time
+async def test_a_neighbour_replaces_its_lost_pod_while_a_replica_is_being_moved_from_its_node():
+    async with FakeCluster(gpu_node("a", 4), gpu_node("b", 1)) as cluster:
+        await cluster.apply_on("a", gang("neighbour", 2), gang("small", 1))
+        cluster.never_ready = lambda pod: pod.node == "b"
+        await cluster.apply(gang("large", 2))
+        assert cluster.status("large")["queue"]["waitingFor"] == "Moves"
+        (pod,) = cluster.stage_pods("neighbour")
+        cluster.remove("Pod", kube.name_of(pod))
+        await cluster.settle()
+        assert cluster.nodes_of("neighbour") == ["a"]
