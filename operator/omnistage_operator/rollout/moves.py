@@ -24,8 +24,8 @@ from omnistage_operator.rollout.effective_specs import EffectiveSpecs
 MOVED = "it was moved, and its successor is ready"
 """The reason for deleting a predecessor."""
 
-# Another pipeline waits for the move, so a pipeline's own progress deadline cannot prolong it beyond this.
-_MAX_SECONDS = 1800
+MAX_DURATION = timedelta(minutes=30)
+"""Another pipeline waits for a move, so a pipeline's own progress deadline cannot prolong it beyond this."""
 
 
 class Move(NamedTuple):
@@ -66,7 +66,7 @@ def finish(builder: ActionsBuilder, desired: DesiredState, retaining: Set[str]) 
     for predecessor, successor in in_progress(builder.observed.replicas):
         if predecessor in actions.delete:
             continue
-        deadline = timedelta(seconds=min(desired.deadline_seconds, _MAX_SECONDS))
+        deadline = min(timedelta(seconds=desired.deadline_seconds), MAX_DURATION)
         is_usable = successor not in actions.delete and not node_health.must_move(successor)
         if is_usable and node_health.is_up(successor) and predecessor.uid not in retaining:
             actions.delete[predecessor] = MOVED

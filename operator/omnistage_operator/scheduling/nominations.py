@@ -4,6 +4,7 @@ As with kube-scheduler's nominated node, the pipeline is placed later, when the 
 """
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from datetime import datetime
 from typing import Literal, NamedTuple, TypeAlias
 
 from omnistage_api.v1alpha1.status import WaitingFor
@@ -47,6 +48,8 @@ class Nomination(NamedTuple):
     is_confirmed: bool = False
     """Whether the pipeline's status records it, and the API server would accept the pods. No victim is told
     before that."""
+    moving_since: datetime | None = None
+    """When the first move was chosen for it."""
 
     @property
     def nodes(self) -> set[str]:

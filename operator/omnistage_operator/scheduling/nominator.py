@@ -17,6 +17,7 @@ from omnistage_operator.capacity.inventory import Inventory
 from omnistage_operator.capacity.priorities import PriorityClass
 from omnistage_operator.capacity.usage import Reservation
 from omnistage_operator.placement import filters, gang
+from omnistage_operator.rollout import moves
 from omnistage_operator.rollout.demands import Demand, Gang
 from omnistage_operator.scheduling import evictions, running, targets
 from omnistage_operator.scheduling.evictions import Shortage
@@ -80,6 +81,7 @@ class Nominator:
         self._demand = demand
         self._now = now
         self._current = state.nominations.get(applicant.key)
+        self._moving_since = (self._current and self._current.moving_since) or now
         self._binding = binding_nominations(state, applicant, demand)
         self._free_now = inventory.plus(applicant.held).minus(state.reserved(self._binding))
         leaving = state.leaving(inventory, self._binding, now)
@@ -160,6 +162,8 @@ class Nominator:
         elif self._takes_over(target):
             waiting_for = "Preemption"
         nomination = self._nomination(target)._replace(waiting_for=waiting_for, displacements=displacements)
+        if any(victim.kind == "Move" for victim in displacements):
+            nomination = nomination._replace(moving_since=self._moving_since)
         return Proposal(nomination, self._free_soon.plus(freed_by(displacements).values()))
 
     def _takes_over(self, target: Target) -> bool:
@@ -180,6 +184,8 @@ class Nominator:
             priority_class=self._priority_class(wanted),
             may_evict_pods=wanted.uses_default_scheduler,
             may_move=state.defragmentation.enabled,
+            # Moves that fail in turn must not keep a higher priority waiting for ever.
+            may_move_victims=self._now - self._moving_since < moves.MAX_DURATION,
             moves_left=state.moves_left(self._now),
             now=self._now,
         )

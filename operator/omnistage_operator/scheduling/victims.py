@@ -35,6 +35,8 @@ class VictimRules(NamedTuple):
     may_evict_pods: bool
     """Whether its scheduler evicts other workloads' pods, as kube-scheduler does."""
     may_move: bool
+    may_move_victims: bool
+    """Whether a replica that it could preempt may be moved instead."""
     moves_left: int
     """How many more moves for defragmentation this hour allows. A move in place of an eviction needs none."""
     now: datetime
@@ -150,7 +152,7 @@ class VictimSelector:
         if not rules.may_move or not replica.successor_units:
             return False
         if rules.may_preempt(resident.pipeline.priority):
-            return True
+            return rules.may_move_victims
         was_just_moved = replica.moved_at is not None and rules.now - replica.moved_at < MOVE_INTERVAL
         return resident.pipeline.priority <= rules.priority_class.value and not was_just_moved
 

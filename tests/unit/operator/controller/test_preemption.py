@@ -363,3 +363,13 @@ async def test_a_victim_is_moved_to_devices_that_a_lower_priority_has_reserved()
         cluster.history.clear()
         await cluster.apply(gang("urgent", 2, priority="high"))
         assert cluster.changes("ready", "deleted") == ["ready victim@b", "deleted victim@a", "ready urgent@a"]
+
+
+@pytest.mark.slow
+@on_virtual_time
+async def test_moves_that_fail_in_turn_do_not_keep_a_higher_priority_waiting():
+    async with FakeCluster(gpu_node("a", 3), gpu_node("b", 1), gpu_node("c", 1)) as cluster:
+        await cluster.apply_on("a", gang("one", 1), gang("two", 1))
+        cluster.never_ready = lambda pod: pod.node != "a"
+        cluster.put(gang("urgent", 2, priority="high"))
+        await cluster.until(lambda: "urgent" in cluster.serving(), seconds=3700)
