@@ -47,8 +47,13 @@ def cost(displacements: Sequence[Displacement]) -> Cost:
 
 def remaining(shortage: Shortage, displacements: Iterable[Displacement]) -> Shortage:
     """Return what is still short after the displacements."""
+    return short_after(shortage, freed_by(displacements).values())
+
+
+def short_after(shortage: Shortage, freed: Iterable[Reservation]) -> Shortage:
+    """Return what is still short once this capacity is free."""
     left = dict(shortage)
-    for reservation in freed_by(displacements).values():
+    for reservation in freed:
         for node, resource in left:
             if node == reservation.node:
                 left[node, resource] -= reservation.amounts.get(resource, 0)

@@ -247,15 +247,9 @@ class Nominator:
         )
 
     def _wait_for(self, target: Sequence[Reservation], shortage: Shortage) -> Clearance | None:
-        """Return the share of the target that other pods still use, or None if they never all end."""
+        """Return the target's devices that other pods still use, or None if they never all end."""
         nodes = {node for node, _ in shortage}
-        left = dict(shortage)
-        for reservation in self._temporary_on(nodes):
-            for node, resource in left:
-                left[node, resource] -= (
-                    reservation.amounts.get(resource, 0) if node == reservation.node else 0
-                )
-        if any(amount > 0 for amount in left.values()):
+        if evictions.short_after(shortage, self._temporary_on(nodes)):
             return None
         pools = {(node, offer.pool) for node in nodes for offer in self._free_now.nodes[node].devices.counts}
         return Clearance((sum(amount for key, amount in shortage.items() if key in pools), len(shortage)))

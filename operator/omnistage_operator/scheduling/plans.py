@@ -6,9 +6,9 @@ from datetime import datetime
 
 from omnistage_api import Json
 from omnistage_api.v1alpha1.status import Preemption
-from omnistage_operator.capacity import occupants, priorities, usage
+from omnistage_operator.capacity import occupants, usage
 from omnistage_operator.capacity.inventory import Inventory
-from omnistage_operator.capacity.priorities import PriorityClass
+from omnistage_operator.capacity.priorities import PodPriority, PriorityClass
 from omnistage_operator.observed import ObservedReplica, ObservedState
 from omnistage_operator.placement.scoring import Neighbour
 from omnistage_operator.rollout import moves
@@ -110,4 +110,4 @@ def _highest_priority(observed: ObservedState, classes: Mapping[str, PriorityCla
 
 def _priority(pod: Json, classes: Mapping[str, PriorityClass]) -> int:
     spec = pod["spec"]
-    return int(spec.get("priority", priorities.find(classes, spec.get("priorityClassName")).value))
+    return PodPriority(spec.get("priority"), spec.get("priorityClassName")).resolve(classes)
