@@ -7,7 +7,6 @@ import pytest
 
 from omnistage_operator import kube
 from omnistage_operator.controller.api_client import ApiError
-from omnistage_operator.controller.api_client import ApiError
 from tests.support.objects import GPU, tenant
 from tests.support.operator.fake_cluster import FakeCluster, gang, gpu_node, on_virtual_time
 
