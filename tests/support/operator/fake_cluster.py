@@ -355,10 +355,16 @@ class FakeCluster(FakeApiServer):
         is_loading = pod["status"].get("phase") == "Pending" and not kube.is_terminating(pod)
         if not is_loading or scheduled["lastTransitionTime"] > _timestamp(-START_SECONDS):
             return
-        if not self.never_ready(ObservedPod(pod)):
+        if self._has_all_members(pod) and not self.never_ready(ObservedPod(pod)):
             conditions = [scheduled, {"type": "Ready", "status": "True", "lastTransitionTime": _timestamp()}]
             self.put(pod | {"status": {"phase": "Running", "conditions": conditions}})
             self._record("ready", pod)
+
+    def _has_all_members(self, pod):
+        """A cell's pods turn ready only together."""
+        replica = kube.annotation(pod, names.REPLICA)
+        members = sum(kube.annotation(other, names.REPLICA) == replica for other in self._all("Pod"))
+        return members >= int(kube.annotation(pod, names.MEMBERS) or 1)
 
     async def _report_loads(self, session, targets, kind):
         pods = {pod.uid: pod for pod in map(ObservedPod, self._all("Pod"))}
