@@ -369,6 +369,6 @@ async def test_a_victim_is_moved_to_devices_that_a_lower_priority_has_reserved()
 async def test_moves_that_fail_in_turn_do_not_keep_a_higher_priority_waiting():
     async with FakeCluster(gpu_node("a", 3), gpu_node("b", 1), gpu_node("c", 1)) as cluster:
         await cluster.apply_on("a", gang("one", 1), gang("two", 1))
-        cluster.never_ready = lambda pod: pod.node != "a"
+        cluster.never_ready = lambda pod: pod.node in ("b", "c")
         cluster.put(gang("urgent", 2, priority="high"))
         await cluster.until(lambda: "urgent" in cluster.serving(), seconds=3700)
