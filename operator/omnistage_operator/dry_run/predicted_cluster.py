@@ -57,7 +57,7 @@ class PredictedCluster:
         """The running pipelines that the scheduler's state lacks. Most plans need none of them."""
         for entry in waiting.in_queue_order(self.applied.values(), inventory.priority_classes):
             key = entry.namespace, names.child(entry.name)
-            rank = self._rank(key, entry.body["spec"].get("priorityClassName"))
+            rank = self._rank(key, {entry.body["spec"].get("priorityClassName")})
             self._state.set_nomination(key, scheduling.recorded_nomination(entry.status, rank))
 
     @property
@@ -86,8 +86,7 @@ class PredictedCluster:
     def decide(self, planner: Planner) -> Decision[Plan]:
         """Return the scheduler's decision for the planner's pipeline, without carrying it out."""
         key = key_of(planner)
-        class_name = planner.specs.buildable[0].revision.pipeline.spec.priority_class_name
-        applicant = Applicant(key, self._rank(key, class_name))
+        applicant = Applicant(key, self._rank(key, planner.specs.buildable[0].priority_classes))
         self._state.is_complete = not self._unread
         decision = plans.decide(self._state, applicant, self.inventory, planner, self.now)
         if decision.attempt.demand is None or self._state.is_complete:
@@ -143,9 +142,9 @@ class PredictedCluster:
         self._planned[key] = EffectiveSpecs([plan.desired])
         self._unread.add(key)
 
-    def _rank(self, key: NamespacedName, class_name: str | None) -> Rank:
+    def _rank(self, key: NamespacedName, class_names: set[str | None]) -> Rank:
         metadata = self.applied.get(key, {}).get("metadata", {})
-        priority = priorities.find(self.inventory.priority_classes, class_name).value
+        priority = min(priorities.find(self.inventory.priority_classes, name).value for name in class_names)
         return -priority, str(metadata.get("creationTimestamp", _NOT_CREATED)), self._arrivals[key]
 
     def _read_running_pipelines(self) -> None:

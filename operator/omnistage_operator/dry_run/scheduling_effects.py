@@ -89,7 +89,7 @@ def blocking_reservations(plan: Plan, cluster: PredictedCluster) -> Iterator[str
 
 def unknowns(plan: Plan, cluster: PredictedCluster) -> Iterator[str]:
     """Yield what the snapshot lacks for a prediction of the moves and the preemptions for the plan."""
-    class_name = plan.desired.revision.pipeline.spec.priority_class_name
+    class_name = min(filter(None, plan.desired.priority_classes), default=None)
     if class_name and not cluster.inventory.priority_classes:
         yield f"The PriorityClass {class_name} could not be read, so the pipeline is planned at priority 0."
     if set(cluster.incomplete_pipelines()) - {key_of(plan.planner)}:

@@ -105,6 +105,9 @@ async def test_a_reservation_holds_back_only_pipelines_that_rank_lower():
         await cluster.apply(gang("large", 4))
         (later,) = plan(cluster, gang("small", 1))
         (urgent,) = plan(cluster, gang("small", 1, priority="patient"))
+        in_template = gang("small", 1)
+        in_template["spec"]["podTemplate"] = {"spec": {"priorityClassName": "patient"}}
+        assert plan(cluster, in_template)[0]["placed"]
         assert later["reasons"][-1] == "Capacity on a is reserved for default/large."
         assert (urgent["placed"], victims(urgent)) == (True, [])
 
