@@ -319,7 +319,9 @@ class Scheduler:
         if previous and previous.awaits_confirmation and nomination and nomination.is_same_as(previous):
             # The reconcile that will confirm it is due or in progress.
             return
-        if nomination is not previous and not (nomination and nomination.is_confirmed):
+        is_known = nomination and previous and nomination.is_confirmed and nomination.is_same_as(previous)
+        # Once a victim has gone, only kube-scheduler's evictions may be left, and those need the pods.
+        if nomination is not previous and not is_known:
             self._enqueue(key)
 
     async def _decide(

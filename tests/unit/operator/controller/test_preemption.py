@@ -372,3 +372,16 @@ async def test_moves_that_fail_in_turn_do_not_keep_a_higher_priority_waiting():
         cluster.never_ready = lambda pod: pod.node in ("b", "c")
         cluster.put(gang("urgent", 2, priority="high"))
         await cluster.until(lambda: "urgent" in cluster.serving(), seconds=3700)
+
+
+@pytest.mark.parametrize("drain_seconds", [0, 6])
+@on_virtual_time
+async def test_the_preemptor_does_not_wait_for_its_resync_once_only_foreign_pods_are_left(drain_seconds):
+    async with FakeCluster(gpu_node("a", 2), foreign("batch", "a", 1)) as cluster:
+        await cluster.apply(gang("victim", 1, priority="medium"))
+        cluster.drain_seconds = drain_seconds
+        cluster.put(gang("urgent", 2, priority="high"))
+        await cluster.until(lambda: cluster.changes("deleted"))
+        if not drain_seconds:
+            cluster.remove("Pod", kube.name_of(cluster.stage_pods("victim")[0]))
+        await cluster.until(lambda: cluster.stage_pods("urgent"), seconds=20)
