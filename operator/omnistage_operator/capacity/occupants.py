@@ -1,6 +1,6 @@
 """Occupants: the pods and ResourceClaims that take capacity on a node, with what preemption needs to know."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple, TypeAlias
 
 from omnistage_api import Json
@@ -11,6 +11,8 @@ ObjectId: TypeAlias = tuple[str, str, str, str]
 """An object's kind, namespace, name and uid."""
 
 _PERMANENT_OWNERS = ("DaemonSet", "Node")
+# A pod sets its own grace period, and must not keep a higher priority waiting for as long as it likes.
+_MAX_GRACE = timedelta(minutes=15)
 
 
 class Occupant(NamedTuple):
@@ -22,9 +24,8 @@ class Occupant(NamedTuple):
     priority: int | None = None
     """The pod's `spec.priority`, which the API server derives from its PriorityClass."""
     priority_class: str | None = None
-    created: str = ""
     gone_by: datetime | None = None
-    """If it is terminating, the end of its grace period."""
+    """If it is terminating, the end of its grace period, or of `_MAX_GRACE` if that is shorter."""
     is_permanent: bool = False
     """Whether it is a DaemonSet's pod or a static pod, which stays for as long as its node does."""
 
@@ -37,14 +38,19 @@ def object_id(body: Json) -> ObjectId:
 def read_occupant(body: Json, reservation: Reservation) -> Occupant:
     """Return the occupant for a pod or a ResourceClaim that has this reservation."""
     metadata = body["metadata"]
-    deleted_at = metadata.get("deletionTimestamp")
     owners = metadata.get("ownerReferences") or ()
     return Occupant(
         reservation=reservation,
         owner=usage.owning_pipeline(body),
         priority=body["spec"].get("priority"),
         priority_class=body["spec"].get("priorityClassName"),
-        created=str(metadata.get("creationTimestamp", "")),
-        gone_by=datetime.fromisoformat(str(deleted_at)) if deleted_at else None,
+        gone_by=_gone_by(metadata),
         is_permanent=any(owner.get("kind") in _PERMANENT_OWNERS for owner in owners),
     )
+
+
+def _gone_by(metadata: Json) -> datetime | None:
+    if not metadata.get("deletionTimestamp"):
+        return None
+    grace = timedelta(seconds=metadata.get("deletionGracePeriodSeconds") or 0)
+    return datetime.fromisoformat(str(metadata["deletionTimestamp"])) - grace + min(grace, _MAX_GRACE)

@@ -5,8 +5,8 @@ nomination in its status before any victim is told. A victim records its preempt
 """
 
 import dataclasses
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from typing import TypeAlias
 
 from omnistage_api.v1alpha1.status import PipelineStatus, Preemption, QueueStatus
 from omnistage_operator.capacity.usage import NamespacedName
@@ -19,18 +19,35 @@ from omnistage_operator.scheduling.decisions import Decision
 from omnistage_operator.scheduling.nominations import Nomination
 from omnistage_operator.status import scheduling
 
-UnmovableUntil: TypeAlias = dict[str, datetime]
-"""By uid, when a replica whose move has failed may be moved again."""
-
 _RETRY_MOVE_AFTER = timedelta(minutes=15)
+_RETRY_PREEMPTION_AFTER = timedelta(hours=1)
+_REJECTION_WINDOW = timedelta(minutes=15)
+"""If a node rejects a pod so soon after a preemption, the victims were stopped to no purpose."""
+
+
+@dataclass
+class DisplacementBackoffs:
+    """The timers that keep a pipeline from repeating a move or a preemption that has failed."""
+
+    unmovable_until: dict[str, datetime] = field(default_factory=dict)
+    """By the replica's uid."""
+    preempted_at: datetime | None = None
+    """When it last waited for its victims."""
+    no_preemption_until: datetime | None = None
 
 
 class DisplacementSteps:
     """The steps of one reconcile that concern other pipelines. Call the methods in their order here."""
 
     def __init__(
-        self, queue: WaitingQueue, key: NamespacedName, before: PipelineStatus, now: datetime
+        self,
+        queue: WaitingQueue,
+        key: NamespacedName,
+        before: PipelineStatus,
+        backoffs: DisplacementBackoffs,
+        now: datetime,
     ) -> None:
+        self._backoffs = backoffs
         self._queue = queue
         self._key = key
         self._before = before
@@ -48,6 +65,16 @@ class DisplacementSteps:
         retaining = await retained_work.find(to_stop, planner.specs.buildable[0].revision, planner.observed)
         return dataclasses.replace(planner, destinations=destinations, retaining=retaining)
 
+    def with_preemption_backoff(self, planner: Planner, was_rejected: bool, was_edited: bool) -> Planner:
+        """Return a planner that preempts nothing, if a node has rejected a pod after a preemption."""
+        backoffs = self._backoffs
+        if was_edited:
+            backoffs.no_preemption_until = None
+        elif was_rejected and backoffs.preempted_at and self._now - backoffs.preempted_at < _REJECTION_WINDOW:
+            backoffs.no_preemption_until = self._now + _RETRY_PREEMPTION_AFTER
+        is_paused = backoffs.no_preemption_until is not None and self._now < backoffs.no_preemption_until
+        return dataclasses.replace(planner, may_preempt=not is_paused)
+
     def queue_status(self, nomination: Nomination | None) -> QueueStatus | None:
         position = self._queue.report_position(self._key)
         if position is None:
@@ -64,19 +91,20 @@ class DisplacementSteps:
             ordered = scheduling.preemption(evictions, preemptor, self._key[0], self._now)
         return preemption.next_record(plan, ordered)
 
-    def report(
-        self, decision: Decision[Plan], after: PipelineStatus, unmovable: UnmovableUntil
-    ) -> UnmovableUntil:
-        """Tell the scheduler what the written status records. Return the replicas that cannot be moved."""
+    def report(self, decision: Decision[Plan], after: PipelineStatus) -> None:
+        """Tell the scheduler what the written status records."""
         plan = decision.attempt.result
-        unmovable = {uid: until for uid, until in unmovable.items() if until > self._now}
+        backoffs = self._backoffs
+        if after.queue and after.queue.waiting_for == "Preemption":
+            backoffs.preempted_at = self._now
+        unmovable = {uid: until for uid, until in backoffs.unmovable_until.items() if until > self._now}
         unmovable |= dict.fromkeys(plan.actions.failed_moves, self._now + _RETRY_MOVE_AFTER)
+        backoffs.unmovable_until = unmovable
         running = plans.running_pipeline(plan, after.preemption, unmovable.keys())
         self._queue.set_running(self._key, running, self._now)
         if decision.nomination:
             self._queue.confirm(self._key, decision.nomination)
         self._count(decision, after)
-        return unmovable
 
     def _count(self, decision: Decision[Plan], after: PipelineStatus) -> None:
         before = self._before

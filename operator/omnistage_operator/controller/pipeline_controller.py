@@ -257,7 +257,8 @@ class PipelineController:
                 # It must keep neither its victims' capacity, nor its own from a pipeline that preempts it.
                 # In the queue, each new nomination would have it reconciled before its retry is due.
                 self._scheduler.queue.remove(key)
-                self._scheduler.queue.forget_running(key)
+                if self._scheduler.queue.orders_for(key):
+                    self._scheduler.queue.forget_running(key)
         else:
             metrics.RECONCILES.labels("done").inc()
             state.consecutive_failures = 0

@@ -16,7 +16,7 @@ from omnistage_operator.controller import key_enforcement, pipeline_informer, se
 from omnistage_operator.controller.api_client import ApiClient
 from omnistage_operator.controller.capacity_informer import CapacityInformer
 from omnistage_operator.controller.children import ChildClient
-from omnistage_operator.controller.displacements import DisplacementSteps, UnmovableUntil
+from omnistage_operator.controller.displacements import DisplacementBackoffs, DisplacementSteps
 from omnistage_operator.controller.executor import ExecutionResult, PlanExecutor
 from omnistage_operator.controller.gateway_polling import GatewayReports
 from omnistage_operator.controller.kueue_client import KueueClient
@@ -25,7 +25,7 @@ from omnistage_operator.controller.scheduler import Scheduler
 from omnistage_operator.controller.snapshots import ReconcileSnapshot
 from omnistage_operator.health import diagnosis, node_rejections
 from omnistage_operator.issues import Issue
-from omnistage_operator.rollout import completion, creation_backoff, preparation, progress
+from omnistage_operator.rollout import completion, creation_backoff, effective_specs, preparation, progress
 from omnistage_operator.rollout.creation_backoff import CreationBackoffs
 from omnistage_operator.rollout.drains import DrainPlan
 from omnistage_operator.rollout.effective_specs import EffectiveSpecs
@@ -45,7 +45,7 @@ class ReconcileMemory:
     unschedulable_since: dict[str, datetime] = field(default_factory=dict)
     """By pod uid."""
     creation_backoffs: CreationBackoffs = field(default_factory=dict)
-    unmovable_until: UnmovableUntil = field(default_factory=dict)
+    displacement_backoffs: DisplacementBackoffs = field(default_factory=DisplacementBackoffs)
     gateways: GatewayReports = field(default_factory=GatewayReports)
     priority_classes: set[str | None] = field(default_factory=set)
     """Those of the stage pods of the spec in force. The lowest is the pipeline's priority in the queue."""
@@ -86,7 +86,9 @@ class PipelineReconciler:
         self._settings = settings.for_namespace(capacity.cache.admission_rules().get(self._key[0]))
         self._old_status = PipelineStatus.model_validate(snapshot.pipeline.get("status", {}))
         self._children = ChildClient(api, snapshot.pipeline, now)
-        self._displacements = DisplacementSteps(scheduler.queue, self._key, self._old_status, now)
+        self._displacements = DisplacementSteps(
+            scheduler.queue, self._key, self._old_status, memory.displacement_backoffs, now
+        )
         priority = capacity.cache.priority(snapshot.pipeline["spec"].get("priorityClassName"))
         self._kueue = KueueClient(self._children, snapshot.pipeline, priority, now)
 
@@ -104,8 +106,7 @@ class PipelineReconciler:
         status = reports.updated_status(self._old_status, report, self._pipeline, self._now)
         await status_writer.write(self._children, self._pipeline, self._old_status, status)
         if decision:
-            memory = self._memory
-            memory.unmovable_until = self._displacements.report(decision, status, memory.unmovable_until)
+            self._displacements.report(decision, status)
         return ReconcileResult(needs_polling, {pod.node for pod in (*observed.pods, *observed.gateway_pods)})
 
     async def _observe(self) -> SpecSelection:
@@ -147,6 +148,11 @@ class PipelineReconciler:
             now=self._now,
         )
         planner = await self._displacements.with_moves(await self._kueue.with_quota(prepared.planner))
+        planner = self._displacements.with_preemption_backoff(
+            planner,
+            was_rejected=bool(prepared.node_rejections.rejected),
+            was_edited=effective_specs.has_changed_since(self._pipeline, self._old_status),
+        )
         decision = await self._scheduler.plan(self._key, planner, self._is_outdated)
         replicas = ReplicaExecutor(
             self._children, self._scheduler, self._key, memory.creation_backoffs, self._now

@@ -40,9 +40,10 @@ class Reservations:
         own = self._by_pipeline.get(key) or _PipelineReservations()
         return [*own.planned, *own.offered, *own.vacated, *self._newly_vacated.get(key, ())]
 
-    def vacated_nodes(self) -> frozenset[str]:
-        kept = [own.vacated for own in self._by_pipeline.values()]
-        return frozenset(place.node for places in (*kept, *self._newly_vacated.values()) for place in places)
+    def nodes_of_others(self, key: NamespacedName) -> frozenset[str]:
+        """Return the nodes on which other pipelines than this one have reservations."""
+        others = (self._by_pipeline.keys() | self._newly_vacated.keys()) - {key}
+        return frozenset(reservation.node for other in others for reservation in self.of_pipeline(other))
 
     def vacate(self, key: NamespacedName, reservation: Reservation) -> None:
         """Keep the place of a pod that has gone, until a reconcile that knows of that has planned."""

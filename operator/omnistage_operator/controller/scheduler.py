@@ -332,7 +332,7 @@ class Scheduler:
         now: datetime,
         is_outdated: Callable[[], bool],
     ) -> Decision[Plan]:
-        state = self.queue.state(unsettled_nodes=self._reservations.vacated_nodes())
+        state = self.queue.state(unsettled_nodes=self._reservations.nodes_of_others(applicant.key))
         return await search_thread.in_thread(
             lambda: plans.decide(state, applicant, inventory, planner, now), is_outdated, self._thread
         )

@@ -83,7 +83,11 @@ def build(role: str, name: str, placements: Sequence[PartPlacement]) -> list[Jso
         "labels": {names.STAGE: revision.name(role)},
         "annotations": {names.REPLICA: name, names.MEMBERS: str(pod_count)},
     }
-    return [common.merge_layers([body, {"metadata": shared_metadata}]) for body in (*claims, *pods)]
+    objects = [common.merge_layers([body, {"metadata": shared_metadata}]) for body in (*claims, *pods)]
+    for body in objects:
+        # A pod template must not make a pod count as moved, which would use up the cluster's hourly limit.
+        body["metadata"]["annotations"].pop(names.PREDECESSOR, None)
+    return objects
 
 
 def taint_keys(offer: Offer) -> list[str]:

@@ -48,6 +48,7 @@ class Demand(NamedTuple):
     """Whether it has unpinned pods, for which a cluster autoscaler may add nodes."""
     outdated_nodes: Set[str] = frozenset()
     """The nodes of the replicas that its rollout will replace."""
+    may_preempt: bool = True
 
     @property
     def signature(self) -> Hashable:

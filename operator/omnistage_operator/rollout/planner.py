@@ -87,6 +87,7 @@ class Planner:
     """The uids of the replicas that must not be moved yet, because a drain would lose their work."""
     may_provision: bool = True
     """False while the scheduler is freeing capacity for the pipeline, so that no node is added for it."""
+    may_preempt: bool = True
 
     def plan(self, inventory: Inventory) -> Plan:
         """Return the plan that is found within the step limit. Raises SearchCancelledError if cancelled."""
@@ -146,6 +147,7 @@ class Planner:
             gangs=[gang for builder in builders for gang in _gangs(builder)],
             rejections=self.rejections,
             restores_service=in_service and (is_losing_node or not actions.placed),
+            may_preempt=self.may_preempt,
             waits_for_new_nodes=actions.has_unpinned_pods,
             outdated_nodes={part.node for replica in outdated for part in replica.parts},
         )

@@ -205,7 +205,8 @@ class Nominator:
         classes = self._free_now.priority_classes
         found = (priorities.find(classes, spec.get("priorityClassName")) for spec in wanted.pod_specs)
         lowest = min(found, default=PriorityClass())
-        return lowest._replace(value=min(lowest.value, -self._applicant.rank[0]))
+        value = min(lowest.value, -self._applicant.rank[0])
+        return PriorityClass(value, preempts=lowest.preempts and self._demand.may_preempt)
 
     def _reserve(self) -> Proposal | None:
         """Return a reservation of the nodes with the fewest devices in use, if the gang could ever fit."""

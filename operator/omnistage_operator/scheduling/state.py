@@ -48,7 +48,8 @@ class SchedulingState:
     is_complete: bool = True
     """False until a new leader has seen every running pipeline. Until then, no nomination changes."""
     unsettled_nodes: frozenset[str] = frozenset()
-    """The nodes on which a pod has just gone, and its pipeline has yet to say whether it needs the place."""
+    """The nodes on which another pipeline has capacity that no pod uses: its pod is about to be created, or
+    has just gone. That capacity has no occupant to wait for or to displace, so a nomination there is kept."""
 
     def copy(self) -> Self:
         """Return a state that a search can read in another thread."""

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from omnistage_operator import kube
+from omnistage_operator import kube, names
 from omnistage_operator.controller.api_client import ApiError
 from tests.support.objects import GPU, tenant
 from tests.support.operator.fake_cluster import FakeCluster, gang, gpu_node, on_virtual_time
@@ -385,3 +385,29 @@ async def test_the_preemptor_does_not_wait_for_its_resync_once_only_foreign_pods
         if not drain_seconds:
             cluster.remove("Pod", kube.name_of(cluster.stage_pods("victim")[0]))
         await cluster.until(lambda: cluster.stage_pods("urgent"), seconds=20)
+
+
+@on_virtual_time
+async def test_a_preemptor_whose_pod_every_node_rejects_stops_one_victim_only():
+    async def reject(method, path, body):
+        if method == "POST" and path.endswith("/pods") and kube.name_of(body).startswith("urgent"):
+            # As with an anti-affinity that placement does not model, kube-scheduler never binds it.
+            body["spec"]["containers"][0]["resources"]["limits"][GPU] = "100"
+
+    async with FakeCluster(gpu_node("a", 1), gpu_node("b", 1)) as cluster:
+        await cluster.apply(gang("one", 1, movable=False), gang("two", 1, movable=False))
+        cluster._check_booking = lambda pod: None
+        cluster.before_request = reject
+        cluster.put(gang("urgent", 1, priority="high"))
+        await asyncio.sleep(180)
+        assert len([change for change in cluster.changes("deleted") if "urgent" not in change]) == 1
+        assert cluster.serving() == {"one", "two"}
+
+
+@on_virtual_time
+async def test_a_pod_template_cannot_make_a_pod_count_as_moved():
+    body = gang("forged", 1)
+    body["spec"]["podTemplate"] = {"metadata": {"annotations": {names.PREDECESSOR: "any"}}}
+    async with FakeCluster(gpu_node("a", 1)) as cluster:
+        await cluster.apply(body)
+        assert [kube.annotation(pod, names.PREDECESSOR) for pod in cluster.stage_pods("forged")] == [""]

@@ -154,3 +154,19 @@ async def test_at_rest_a_queue_with_a_reservation_causes_no_write():
         cluster.kill_leader()
         await asyncio.sleep(150)
         assert cluster.writes == writes
+
+
+@on_virtual_time
+async def test_a_reservation_stays_while_a_backfilled_pod_is_being_created():
+    async def delay(method, path, body):
+        if method == "POST" and path.endswith("/pods") and kube.name_of(body).startswith("fill"):
+            await asyncio.sleep(3)
+
+    others = tenant("half", "a", {GPU: 4}), tenant("whole", "b", {GPU: 8})
+    async with FakeCluster(gpu_node("a", 8), gpu_node("b", 8), *others) as cluster:
+        await cluster.apply(gang("large", 8), gang("fixed", 2, movable=False))
+        cluster.before_request = delay
+        await cluster.apply(gang("fill", 2))
+        await cluster.until(lambda: cluster.nodes_of("fill"))
+        await cluster.settle()
+        assert (reserved_nodes(cluster, "large"), cluster.nodes_of("fixed")) == (["a"], [])

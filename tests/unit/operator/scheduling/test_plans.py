@@ -180,6 +180,17 @@ def test_a_terminating_pod_is_waited_for_unless_it_is_stuck(overdue_seconds, exp
     assert victims(cluster.decide("prod", 1, priority="high")) == expected
 
 
+@pytest.mark.parametrize(("minutes", "expected"), [(14, []), (16, [("Pipeline", "other")])])
+def test_a_grace_period_of_a_day_is_not_waited_for(minutes, expected):
+    cluster = Cluster(a=1, b=1)
+    cluster.run("a", "ending", 1)
+    cluster.run("b", "other", 1)
+    (pod,) = cluster.pods("ending")
+    end = NOW - timedelta(minutes=minutes) + timedelta(days=1)
+    pod["metadata"] |= {"deletionTimestamp": kube.timestamp(end), "deletionGracePeriodSeconds": 86400}
+    assert victims(cluster.decide("prod", 1, priority="high")) == expected
+
+
 def test_other_workloads_pods_are_left_to_kube_scheduler_after_the_confirmation():
     cluster = Cluster(a=1)
     cluster.objects.append(tenant("job", "a", {GPU: 1}))
