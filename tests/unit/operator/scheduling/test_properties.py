@@ -101,7 +101,7 @@ class ObservedSimulation(Simulation):
 @functools.cache
 def simulated(seed):
     simulation = ObservedSimulation(random_trace(seed))
-    simulation.run(simulation.scheduler.schedule, until=FOR_EVER)
+    simulation.run(simulation.scheduler.schedule, until=200 * HOUR)
     return simulation
 
 
