@@ -41,7 +41,7 @@ test-newest:  ## Run those and a media round trip on the wheel, with the newest 
 	env -u PYTHONPATH build/newest/bin/pytest -q $(FAST)
 	env -u PYTHONPATH build/newest/bin/pytest -q tests/integration/packaging/test_media_round_trip.py
 
-bench: install  ## Run every benchmark, and write build/bench/results.json and plots (about 55 minutes)
+bench: install  ## Run every benchmark, and write build/bench/results.json and plots (about 70 minutes)
 	@$(PYTHON) -m hack.install bench
 	$(BIN)/python -m benchmarks
 
