@@ -49,16 +49,21 @@ class Leader:
         """Watch the Workloads whenever the cluster serves them."""
         while True:
             await self._until_kueue(is_served=True)
-            async with asyncio.TaskGroup() as tasks:
-                watching = tasks.create_task(self._watch(watches.KUEUE_KINDS, self._settings.namespaces))
-                await self._until_kueue(is_served=False)
-                watching.cancel()
+            try:
+                async with asyncio.TaskGroup() as tasks:
+                    watching = tasks.create_task(self._watch(watches.KUEUE_KINDS, self._settings.namespaces))
+                    await self._until_kueue(is_served=False)
+                    watching.cancel()
+            except* ApiError:
+                logger.warning("Kueue has been removed from the cluster")
 
     async def _until_kueue(self, is_served: bool) -> None:
-        while (self._api.kinds >= watches.KUEUE_KINDS) != is_served:
-            await asyncio.sleep(_DISCOVERY_SECONDS)
+        while True:
             with contextlib.suppress(ApiError):
                 await self._api.discover()
+            if (self._api.kinds >= watches.KUEUE_KINDS) == is_served:
+                return
+            await asyncio.sleep(_DISCOVERY_SECONDS)
 
     def _on_event(self, body: Json, event_type: str | None) -> None:
         if body["kind"] == "Event" and event_type not in ("ADDED", "MODIFIED"):

@@ -9,7 +9,7 @@ import contextlib
 import itertools
 import logging
 import threading
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import Future
 from typing import Any, TypeAlias
 
@@ -36,7 +36,10 @@ _STOP_SECONDS = 1
 
 
 async def run(kinds: Collection[str], namespaces: Collection[str], listener: Listener) -> None:
-    """Call `listener` in this event loop for each event, until cancelled. No namespaces means all."""
+    """Call `listener` in this event loop for each event, until cancelled. No namespaces means all.
+
+    Raise ApiError if the cluster stops serving one of the kinds.
+    """
     loop = asyncio.get_running_loop()
     stop = threading.Event()
     stopped: Future[None] = Future()
@@ -49,10 +52,12 @@ async def run(kinds: Collection[str], namespaces: Collection[str], listener: Lis
 
     def run_thread() -> None:
         try:
-            asyncio.run(_run_kopf(_registry(kinds, forward), namespaces, stop))
+            with _quiet_logs(stop):
+                asyncio.run(_run_kopf(_registry(kinds, forward), namespaces, stop))
             raise RuntimeError("The watches have stopped.")
         except BaseException as error:
-            stopped.set_exception(error)
+            gone = api_client.ApiError(f"One of {sorted(kinds)} is not served any more.", 404)
+            stopped.set_exception(gone if _is_not_found(error) else error)
 
     thread = threading.Thread(target=run_thread, name="watches", daemon=True)
     thread.start()
@@ -64,6 +69,30 @@ async def run(kinds: Collection[str], namespaces: Collection[str], listener: Lis
         await asyncio.to_thread(thread.join, _STOP_SECONDS)
 
 
+def _is_not_found(error: BaseException | None) -> bool:
+    """kopf does not export the classes of its API errors."""
+    return getattr(error, "status", None) == 404
+
+
+@contextlib.contextmanager
+def _quiet_logs(stop: threading.Event) -> Iterator[None]:
+    """Drop what kopf logs in this thread about signals, about a kind that is gone, and while it stops."""
+    thread = threading.get_ident()
+
+    def is_worth_logging(record: logging.LogRecord) -> bool:
+        if not record.name.startswith("kopf") or record.thread != thread:
+            return True
+        if record.exc_info and _is_not_found(record.exc_info[1]):
+            return False
+        return not stop.is_set() and "OS signals are ignored" not in record.getMessage()
+
+    with contextlib.ExitStack() as filters:
+        for handler in logging.getLogger().handlers:
+            handler.addFilter(is_worth_logging)
+            filters.callback(handler.removeFilter, is_worth_logging)
+        yield
+
+
 async def _run_kopf(
     registry: kopf.OperatorRegistry, namespaces: Collection[str], stop: threading.Event
 ) -> None:
@@ -71,15 +100,8 @@ async def _run_kopf(
         if not stop.is_set():
             loop.default_exception_handler(context)
 
-    def is_worth_logging(record: logging.LogRecord) -> bool:
-        if not record.name.startswith("kopf"):
-            return True
-        return not stop.is_set() and "OS signals are ignored" not in record.getMessage()
-
     # A watch that is stopped while it lists raises errors as it is closed.
     asyncio.get_running_loop().set_exception_handler(report_unless_stopping)
-    for handler in logging.getLogger().handlers:
-        handler.addFilter(is_worth_logging)
     try:
         await kopf.operator(
             registry=registry,

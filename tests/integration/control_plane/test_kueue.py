@@ -31,7 +31,9 @@ def team(space, kueue):
     space.apply(flavor("any"), flavor("gpu"), local_queue())
     yield space
     space.clear()
-    space.kubectl("delete", "workloads,localqueues,clusterqueues,resourceflavors,topologies", "--all")
+    space.kubectl(
+        "delete", "workloads,localqueues,clusterqueues,resourceflavors,topologies,admissionchecks", "--all"
+    )
 
 
 def workloads(space):
@@ -156,6 +158,11 @@ def test_pods_obey_a_topology_assignment_and_the_updates_of_an_admission_check(t
     queue = cluster_queue(
         {GPU: {"racked": 2}}, admissionChecksStrategy={"admissionChecks": [{"name": "only"}]}
     )
+    # Kueue assigns a topology only if every flavor of the queue has one.
+    standard, devices = queue["spec"]["resourceGroups"]
+    devices["coveredResources"] += standard["coveredResources"]
+    devices["flavors"][0]["resources"] += standard["flavors"][0]["resources"]
+    queue["spec"]["resourceGroups"] = [devices]
     team.apply(queue, queued(pipeline(count=1, on=["cuda"])))
     team.condition("Placed", "WaitingForAdmission", words="admission by only")
 
@@ -171,9 +178,7 @@ def test_pods_obey_a_topology_assignment_and_the_updates_of_an_admission_check(t
     team.condition("Ready", "Serving")
     (pod,) = team.pods()
     assert kube.annotation(pod, "example.test/ticket") == "7"
-    (host,) = workloads(team)[0]["status"]["admission"]["podSetAssignments"][0]["topologyAssignment"][
-        "slices"
-    ][0]["valuesPerLevel"]
+    (host,) = assignment["topologyAssignment"]["slices"][0]["valuesPerLevel"]
     assert pod["spec"]["nodeSelector"][HOSTNAME] == pod["spec"]["nodeName"] == host["universal"]
 
 
@@ -197,6 +202,16 @@ def test_a_namespace_with_a_default_queue_does_not_charge_a_pod_twice(team, add_
     team.condition(
         "Degraded", "SchedulingGated", "unlabelled", words=f"give the pipeline the label {names.QUEUE}"
     )
+
+
+def test_the_operator_outlives_the_removal_of_kueue(space, add_nodes, kueue):
+    add_nodes(node("a", {GPU: 2}))
+    kueue.install()
+    space.apply(queued(pipeline()))
+    space.condition("Placed", "WaitingForAdmission")
+    kueue.uninstall()
+    space.condition("Placed", "KueueMissing")
+    space.serve(pipeline("unlabelled"))
 
 
 @pytest.mark.parametrize(

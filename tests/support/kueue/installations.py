@@ -72,6 +72,7 @@ class _Installation:
     def uninstall(self):
         if not self._is_installed:
             return
+        self._is_installed = False
         self._cluster.kubectl(
             "delete", "mutatingwebhookconfiguration,validatingwebhookconfiguration", "kueue"
         )
