@@ -26,11 +26,13 @@ _NOT_INSTALLED = Issue(
 class KueueClient:
     """One reconcile's reads and writes of Kueue's objects. Most pipelines need none."""
 
-    def __init__(self, children: ChildClient, pipeline: Json, priority: int, now: datetime) -> None:
+    def __init__(
+        self, children: ChildClient, pipeline: Json, priority_of: changes.PriorityLookup, now: datetime
+    ) -> None:
         self._children = children
         self._api = children.api
         self._pipeline = pipeline
-        self._priority = priority
+        self._priority_of = priority_of
         self._now = now
         self._queue = kube.label(pipeline, names.QUEUE)
         self.is_missing = bool(self._queue) and "Workload" not in self._api.kinds
@@ -85,7 +87,9 @@ class KueueClient:
             if pod.live and kube.annotation(pod.body, names.POD_SET):
                 # If the label comes back, the pod must not look like one whose Workload someone has deleted.
                 await self._api.patch(pod.body, {"metadata": {"annotations": {names.POD_SET: None}}})
-        planner = changes.WorkloadPlanner(self._pipeline, self._priority, self._children.observed, self._now)
+        planner = changes.WorkloadPlanner(
+            self._pipeline, self._priority_of, self._children.observed, self._now
+        )
         planned = planner.plan(requests, needed, keeps_evicted)
         for workload in planned.delete:
             await self._api.delete(workload.body)

@@ -89,8 +89,7 @@ class PipelineReconciler:
         self._displacements = DisplacementSteps(
             scheduler.queue, self._key, self._old_status, memory.displacement_backoffs, now
         )
-        priority = capacity.cache.priority(snapshot.pipeline["spec"].get("priorityClassName"))
-        self._kueue = KueueClient(self._children, snapshot.pipeline, priority, now)
+        self._kueue = KueueClient(self._children, snapshot.pipeline, capacity.cache.priority, now)
 
     async def run(self) -> ReconcileResult:
         selection = await self._observe()

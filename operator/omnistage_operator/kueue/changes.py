@@ -9,9 +9,10 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import TypeAlias
 
 from omnistage_api import Json
 from omnistage_api.v1alpha1.status import Reason
@@ -21,6 +22,9 @@ from omnistage_operator.kueue import workloads
 from omnistage_operator.kueue.workloads import PodSetId, PodSetShape, Workload
 from omnistage_operator.observed import ObservedState
 from omnistage_operator.podspec import common
+
+PriorityLookup: TypeAlias = Callable[[str | None], int]
+"""Returns the value of the named PriorityClass, or of the default one."""
 
 # After any other eviction, Kueue itself sets `Requeued` when the cause has ended.
 _REQUEUED_AT_ONCE = ("Preempted", "NodeFailures")
@@ -44,10 +48,12 @@ class WorkloadChanges:
 class WorkloadPlanner:
     """Returns the changes to one pipeline's Workloads."""
 
-    def __init__(self, pipeline: Json, priority: int, observed: ObservedState, now: datetime) -> None:
+    def __init__(
+        self, pipeline: Json, priority_of: PriorityLookup, observed: ObservedState, now: datetime
+    ) -> None:
         self._pipeline = pipeline
         self._queue = kube.label(pipeline, names.QUEUE)
-        self._priority = priority
+        self._priority_of = priority_of
         self._now = now
         self._workloads = workloads.of_pipeline(observed)
         self._with_pods = workloads.pod_sets_of(observed.replicas if self._queue else [])
@@ -119,11 +125,13 @@ class WorkloadPlanner:
             "namespace": owner["namespace"],
             "labels": names.labels(owner["name"]),
         }
+        templates = (pod_set["template"]["spec"] for pod_set in pod_sets)
+        priority = min(self._priority_of(spec.get("priorityClassName")) for spec in templates)
         body = {
             "apiVersion": f"{names.KUEUE}/{names.KUEUE_VERSION}",
             "kind": "Workload",
             "metadata": metadata | common.owned_by("OmniPipeline", owner["name"], owner["uid"]),
-            "spec": {"queueName": self._queue, "priority": self._priority, "podSets": pod_sets},
+            "spec": {"queueName": self._queue, "priority": priority, "podSets": pod_sets},
         }
         self._changes.create.append(body)
         self._changes.issues.append(_waiting_issue(Workload(body)))

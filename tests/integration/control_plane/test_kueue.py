@@ -106,6 +106,7 @@ def test_an_evicted_pipeline_holds_its_quota_until_it_has_drained_and_keeps_its_
     assert list(map(uid, workloads(team))) == [uid(workload)]
 
 
+@pytest.mark.slow
 def test_scaling_and_rollouts_have_quota_and_a_stage_at_zero_gives_its_own_back(team, add_nodes):
     add_nodes(node("a", {GPU: 8}))
     team.apply(cluster_queue({GPU: {"gpu": 3}}))
@@ -128,6 +129,7 @@ def test_scaling_and_rollouts_have_quota_and_a_stage_at_zero_gives_its_own_back(
     team.until(lambda: not workloads(team))
 
 
+@pytest.mark.slow
 def test_the_first_vendor_with_quota_is_taken_on_a_flavor_that_suits_the_stages(team, add_nodes):
     add_nodes(
         node("ascend", {NPU: 8}),

@@ -61,6 +61,15 @@ async def test_a_gang_starts_only_once_all_of_it_is_admitted():
 
 
 @on_virtual_time
+async def test_a_workload_has_the_lowest_priority_of_its_pods():
+    manifest = gang("demo", 1, 1, priority="high")
+    manifest["spec"]["stages"] = [{"name": "voice", "podTemplate": {"spec": {"priorityClassName": "low"}}}]
+    async with with_quota(0) as cluster:
+        await cluster.apply(queued(manifest))
+        assert [workload["spec"]["priority"] for workload in cluster.workloads()] == [-10]
+
+
+@on_virtual_time
 async def test_a_pipeline_that_is_not_admitted_neither_preempts_nor_reserves():
     async with with_quota(0, devices=3) as cluster:
         await cluster.apply(
