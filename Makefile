@@ -4,7 +4,7 @@ PYTHON ?= python3
 GPU_PYTHON ?= $(PYTHON)
 CLUSTER ?= sandbox
 BIN := .venv/bin
-FAST := -n 2 --dist loadfile -m "not (browser or control_plane or gpu or models or nodes or processes or slow or upstream)"
+FAST := -n 2 --dist loadfile -m "not (browser or control_plane or gpu or models or nodes or processes or simulation or slow or upstream)"
 
 .PHONY: help install venv programs browser upstream demo test test-fast test-newest test-models test-gpu chaos bench bench-serving bench-data bench-media bench-placement dist chart lint format generate catalogue
 
@@ -33,7 +33,7 @@ test-gpu:  ## Check the accelerator paths, with the PyTorch that GPU_PYTHON has;
 chaos: install  ## Disrupt, kill and overload pipelines that are streaming, and count what is lost
 	CI=true $(BIN)/pytest tests/e2e/chaos
 
-test-fast: venv  ## Run the tests that start no cluster, model or stage process
+test-fast: venv  ## Run the tests that start no cluster, model, stage process or long simulation
 	$(BIN)/pytest -q $(FAST)
 
 test-newest:  ## Run those and a media round trip on the wheel, with the newest Python and dependencies

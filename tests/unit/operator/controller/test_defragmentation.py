@@ -9,6 +9,8 @@ from omnistage_operator import kube
 from tests.support.objects import NPU
 from tests.support.operator.fake_cluster import FakeCluster, cell, gang, gpu_node, on_virtual_time
 
+pytestmark = pytest.mark.simulation
+
 MOVE = ["created small@b", "ready small@b", "deleted small@a", "gone small@a"]
 START = ["created large@a", "ready large@a"]
 

@@ -11,6 +11,8 @@ from tests.support.kueue.queues import cluster_queue, flavor, local_queue, queue
 from tests.support.objects import GPU, NPU, cells, dra_slice, gpus, node, taint
 from tests.support.operator.fake_cluster import FakeCluster, cell, gang, gpu_node, on_virtual_time
 
+pytestmark = pytest.mark.simulation
+
 GATED = {"spec": {"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]}}
 
 

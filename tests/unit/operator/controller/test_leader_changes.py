@@ -7,6 +7,8 @@ import pytest
 
 from tests.support.operator.fake_cluster import FakeCluster, cell, gang, gpu_node, on_virtual_time
 
+pytestmark = pytest.mark.simulation
+
 
 class Scenario(NamedTuple):
     """A pipeline that arrives in a full cluster. A leader that has lost track would also stop `spared`."""

@@ -10,6 +10,8 @@ from omnistage_operator.controller.api_client import ApiError
 from tests.support.objects import GPU, tenant
 from tests.support.operator.fake_cluster import FakeCluster, gang, gpu_node, on_virtual_time
 
+pytestmark = pytest.mark.simulation
+
 
 def foreign(name, node_name, gpus, priority=None):
     pod = tenant(name, node_name, {GPU: gpus})

@@ -9,6 +9,8 @@ from omnistage_operator import kube
 from tests.support.objects import GPU, tenant
 from tests.support.operator.fake_cluster import FakeCluster, gang, gpu_node, on_virtual_time
 
+pytestmark = pytest.mark.simulation
+
 
 @contextlib.asynccontextmanager
 async def reserved_node(*others):

@@ -14,6 +14,8 @@ from tests.support.scheduling.omnistage_scheduler import RESOURCES, OmnistageSch
 from tests.support.scheduling.simulation import Pod, Simulation
 from tests.support.scheduling.traces import HOUR, MINUTE, Arrival, Node, Trace
 
+pytestmark = pytest.mark.simulation
+
 SHAPES = [(1,), (1,), (1,), (1, 1), (2,), (2,), (3,), (1, 2), (2, 2), (4,), (2, 4), (1, 1, 2), (8,)]
 FOR_EVER = 10_000 * HOUR
 
