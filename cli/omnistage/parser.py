@@ -352,7 +352,9 @@ def _add_cluster_flags(command: argparse.ArgumentParser) -> None:
         "--cluster",
         metavar="SNAPSHOT",
         help="a file with the output of `kubectl get nodes,pods,omnipipelines,priorityclasses -A -o json` "
-        "or `-o yaml`, in which only the nodes are required (default: read the current cluster)",
+        "or `-o yaml`, in which only the nodes are required. To predict moves, append the output of `kubectl "
+        "get omnistages,deployments,configmaps -l app.kubernetes.io/managed-by=omnistage -A -o json` "
+        "(default: read the current cluster)",
     )
 
 

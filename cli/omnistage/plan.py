@@ -62,6 +62,8 @@ def _as_text(preview: Preview) -> str:
     details = tables.lines(["STAGE", "NODE", "PLATFORM", "DEVICES"], rows)
     details += [victim.sentence() for victim in preview.victims]
     details += [*preview.decisions, *preview.wiring, *preview.reasons]
+    if preview.waits_in_queue:
+        details.append("No move or preemption was found that would help, so it would wait in the queue.")
     if preview.rollout and preview.rollout.message not in preview.warnings:
         details.append(preview.rollout.message)
     details += [f"Warning: {warning}" for warning in preview.warnings]

@@ -273,6 +273,7 @@ class Metadata(base.CamelModel):
     name: ObjectName
     namespace: str = Field("default", pattern=NAMESPACE_PATTERN, max_length=63)
     uid: str = ""
+    labels: Json | None = None
     annotations: dict[str, str] = {}
 
     @model_validator(mode="before")

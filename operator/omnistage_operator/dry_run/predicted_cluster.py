@@ -2,14 +2,15 @@
 
 import dataclasses
 import itertools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 
 from omnistage_api import Json
 from omnistage_operator import kube, names
 from omnistage_operator.capacity import occupants, priorities, usage
 from omnistage_operator.capacity.inventory import Inventory
+from omnistage_operator.capacity.node_amounts import NodeAmounts
 from omnistage_operator.capacity.occupants import Occupant
 from omnistage_operator.capacity.usage import NamespacedName
 from omnistage_operator.dry_run import running_pipelines
@@ -20,7 +21,7 @@ from omnistage_operator.rollout.effective_specs import EffectiveSpecs
 from omnistage_operator.rollout.planner import Plan, Planner
 from omnistage_operator.scheduling import plans, running
 from omnistage_operator.scheduling.decisions import Decision
-from omnistage_operator.scheduling.nominations import Displacement, Nomination, Rank
+from omnistage_operator.scheduling.nominations import Displacement, Nomination, Rank, freed_by
 from omnistage_operator.scheduling.running import Location
 from omnistage_operator.scheduling.state import Applicant, SchedulingState
 from omnistage_operator.settings import Settings
@@ -34,14 +35,18 @@ _NOT_CREATED = kube.timestamp(datetime.max)
 class PredictedCluster:
     """The capacity, the reservations and the pipelines of a snapshot, which each plan changes in turn."""
 
-    def __init__(self, settings: Settings, inventory: Inventory, objects: Sequence[Json]) -> None:
+    def __init__(
+        self, settings: Settings, inventory: Inventory, objects: Sequence[Json], now: datetime
+    ) -> None:
         """`objects` has the cluster's OmniPipelines and their children, as far as they are known."""
         self.inventory = inventory
-        self.now = datetime.now(UTC)
+        self.now = now
         self.applied: dict[NamespacedName, Json] = {}
         self.children: dict[NamespacedName, list[Json]] = defaultdict(list)
         self.displaced: dict[NamespacedName, list[Displacement]] = defaultdict(list)
         """The moves and the evictions that were made for each pipeline."""
+        self.awaited_nodes: dict[NamespacedName, set[str]] = defaultdict(set)
+        """For each pipeline, the nodes on which it has waited for pods that were leaving anyway."""
         self._settings = settings
         self._state = SchedulingState(settings.defragmentation)
         self._arrivals: dict[NamespacedName, int] = defaultdict(itertools.count().__next__)
@@ -95,14 +100,13 @@ class PredictedCluster:
         return self.decide(planner)
 
     def schedule(self, planner: Planner) -> Plan:
-        """Return the pipeline's plan once all the moves and the evictions for it are over.
+        """Return the pipeline's plan once the moves and the evictions are over, including any under way.
 
         The scheduler frees capacity for one gang at a time. Each turn removes a pod, so the loop ends.
         """
         key = key_of(planner)
         decision = self.decide(planner)
-        while decision.nomination and decision.nomination.displacements:
-            self._carry_out(key, decision.nomination)
+        while decision.nomination and self._carry_out(key, decision.nomination):
             decision = self.decide(planner)
         self._state.set_nomination(key, decision.nomination)
         self._state.record_backfill(decision.backfill)
@@ -161,11 +165,19 @@ class PredictedCluster:
                 self._state.set_pipeline(key, pipeline, self.now)
         self._unread = set()
 
-    def _carry_out(self, key: NamespacedName, nomination: Nomination) -> None:
-        """Remove the nomination's victims, and the other pipelines' pods that are leaving anyway."""
+    def _carry_out(self, key: NamespacedName, nomination: Nomination) -> bool:
+        """Remove the nomination's victims, and the other pipelines' pods that are leaving anyway.
+
+        Return False, and change nothing, if no pod would leave the nomination's nodes.
+        """
         leaving = self._state.leaving(self.inventory, [nomination], self.now)
         gone = running.occupants_at(list(leaving), self.inventory)
         gone = {location: occupant for location, occupant in gone.items() if occupant.owner != key}
+        leaving_anyway = gone.keys() - freed_by(nomination.displacements).keys()
+        awaited_nodes = {node for node, _ in leaving_anyway} & nomination.nodes
+        if not nomination.displacements and not awaited_nodes:
+            return False
+        self.awaited_nodes[key] |= awaited_nodes
         for (_, object_id), occupant in gone.items():
             self._release(occupant)
             if occupant.owner:
@@ -177,7 +189,9 @@ class PredictedCluster:
                 self.inventory = self.inventory.with_added_reservations(move.pipeline, move.destination)
                 self._state.move_times[next(self._uids)] = self.now
         self.displaced[key] += nomination.displacements
-        self._state.set_nomination(key, None)
+        if nomination.displacements:
+            self._state.set_nomination(key, None)
+        return True
 
     def _release(self, occupant: Occupant) -> None:
         held = list(self.inventory.held.get(occupant.owner, ())) if occupant.owner else []
@@ -194,7 +208,11 @@ def key_of(planner: Planner) -> NamespacedName:
 
 
 def _with_occupants(inventory: Inventory, changes: Mapping[Location, Occupant | None]) -> Inventory:
-    """Return the inventory with these occupants. None removes one. The free capacity stays as it is."""
+    """Return the inventory with these occupants. None removes one. The free capacity stays as it is.
+
+    `used_by_priority` only narrows the search for victims, so it may go on counting a removed occupant.
+    """
+    used_by_priority = dict(inventory.used_by_priority)
     changed: dict[str, dict[occupants.ObjectId, Occupant]] = {}
     for (node, object_id), occupant in changes.items():
         if node not in inventory.nodes:
@@ -202,6 +220,13 @@ def _with_occupants(inventory: Inventory, changes: Mapping[Location, Occupant | 
         on_node = changed.setdefault(node, dict(inventory.occupants.get(node, {})))
         if occupant:
             on_node[object_id] = occupant
+            is_pod = object_id[0] == "Pod"
+            priority = priorities.PodPriority(occupant.priority, occupant.priority_class) if is_pod else None
+            used = used_by_priority.get(priority) or NodeAmounts.of(inventory.index.numbering, {})
+            total = Counter(used[node]) + Counter(occupant.reservation.amounts)
+            used_by_priority[priority] = used.updated({node: total})
         else:
             del on_node[object_id]
-    return dataclasses.replace(inventory, occupants={**inventory.occupants, **changed})
+    return dataclasses.replace(
+        inventory, occupants={**inventory.occupants, **changed}, used_by_priority=used_by_priority
+    )

@@ -1,14 +1,17 @@
 """Previews what the operator would do with manifests that are not applied yet, for `plan` and `render`."""
 
 from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
 from typing import NamedTuple
 
 from omnistage_api import Json
 from omnistage_api.v1alpha1.pipeline import OmniPipeline
+from omnistage_operator import names
 from omnistage_operator.capacity.inventory import Inventory
 from omnistage_operator.desired import states
 from omnistage_operator.dry_run import forecasts, scheduling_effects
 from omnistage_operator.dry_run.predicted_cluster import PredictedCluster, key_of
+from omnistage_operator.issues import join_words
 from omnistage_operator.manifests import disruption_budgets, gateway, supporting
 from omnistage_operator.observed import ObservedPod, ObservedState
 from omnistage_operator.rollout.actions import NewReplica
@@ -16,6 +19,11 @@ from omnistage_operator.rollout.effective_specs import EffectiveSpecs
 from omnistage_operator.rollout.planner import Plan, Planner
 from omnistage_operator.settings import Settings
 from omnistage_operator.status import messages as status_messages
+
+_AWAITS_KUEUE = (
+    f"It has the label {names.QUEUE}, so its stage pods start only after Kueue admits it. The plan takes no "
+    "account of Kueue's quotas and flavors."
+)
 
 
 class Preview(NamedTuple):
@@ -36,6 +44,8 @@ class Preview(NamedTuple):
     rollout: forecasts.Forecast | None
     victims: Sequence[scheduling_effects.Victim] = ()
     """What the scheduler would move or preempt for it."""
+    waits_in_queue: bool = False
+    """Whether it does not fit, and would wait for capacity on the existing nodes."""
 
     @property
     def placed(self) -> bool:
@@ -67,16 +77,53 @@ class Preview(NamedTuple):
 
 
 def for_pipelines(
-    pipelines: Sequence[OmniPipeline], settings: Settings, inventory: Inventory, running: Sequence[Json] = ()
+    pipelines: Sequence[OmniPipeline],
+    settings: Settings,
+    inventory: Inventory,
+    running: Sequence[Json] = (),
+    now: datetime | None = None,
 ) -> Iterator[Preview]:
     """Yield a preview of each pipeline, placed in the capacity that the ones before it have left.
 
     `running` has the cluster's pipelines and their children, as far as they are known. A pipeline that is
     running is shown as its rollout would leave it.
     """
-    cluster = PredictedCluster(settings, inventory, running)
+    cluster = PredictedCluster(settings, inventory, running, now or datetime.now(UTC))
     for pipeline in pipelines:
-        yield _for_pipeline(pipeline, cluster)
+        preview = _with_missing_priority_class(pipeline, cluster) or _for_pipeline(pipeline, cluster)
+        if (pipeline.metadata.labels or {}).get(names.QUEUE):
+            preview.warnings.append(_AWAITS_KUEUE)
+        yield preview
+
+
+def _with_missing_priority_class(pipeline: OmniPipeline, cluster: PredictedCluster) -> Preview | None:
+    """Return a preview that does not fit, if a stage cannot run without a class that the cluster lacks."""
+    known = cluster.inventory.priority_classes
+    if not known:
+        # Every cluster has the system's classes, so the snapshot leaves the kind out.
+        return None
+    settings = cluster.settings_for(pipeline.metadata.namespace)
+    for unit in states.for_pipeline(pipeline, settings, ObservedState())[0].units:
+        missing_by_option = [
+            {pod["spec"].get("priorityClassName") for pod in option.pods} - {None, "", *known}
+            for option in unit.options
+        ]
+        if missing_by_option and all(missing_by_option):
+            reason = (
+                f"The PriorityClass {min(missing_by_option[0])} does not exist, so the API server would "
+                f"reject the pods of {unit.title}. Create the class, or correct priorityClassName."
+            )
+            return Preview(
+                pipeline.metadata.name,
+                stages=[],
+                pods=[],
+                objects=[],
+                reasons=[reason],
+                warnings=[],
+                wiring=[],
+                rollout=None,
+            )
+    return None
 
 
 def _for_pipeline(pipeline: OmniPipeline, cluster: PredictedCluster) -> Preview:
@@ -93,10 +140,15 @@ def _for_pipeline(pipeline: OmniPipeline, cluster: PredictedCluster) -> Preview:
     preview = preview._replace(victims=victims)
     if victims or plan.demand:
         preview.warnings.extend(scheduling_effects.unknowns(plan, cluster))
+    awaited_nodes = sorted(cluster.awaited_nodes.pop(key_of(plan.planner), ()))
     if not _fits(plan):
         preview.reasons.extend(scheduling_effects.blocking_reservations(plan, cluster))
-        return preview
+        return preview._replace(waits_in_queue=plan.demand is not None and not plan.actions.has_unpinned_pods)
 
+    if awaited_nodes:
+        preview.warnings.append(
+            f"It must wait for pods that are already leaving {join_words(awaited_nodes)}."
+        )
     cluster.start(plan)
     if prediction is None:
         return preview._replace(rollout=forecasts.for_new_pipeline(plan, cluster))

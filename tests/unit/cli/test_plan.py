@@ -207,3 +207,17 @@ def test_a_preemption_is_shown_beside_the_pods(omnistage):
     victim = {"namespace": "default", "name": "t", "priority": 0, "devices": 1, "pods": ["t"]}
     assert (result["preempts"], result["moves"]) == ([victim | {"scope": "Pod", "nodes": ["h100-a"]}], [])
     assert [pod["node"] for pod in result["pods"]] == ["h100-a", "h100-a"]
+
+
+def test_a_pipeline_that_does_not_fit_is_said_to_wait_unless_it_asks_for_new_nodes(omnistage):
+    sentence = "No move or preemption was found that would help, so it would wait in the queue."
+    manifest = pipeline("big", 2, on=["cuda"])
+    assert sentence in omnistage("plan", manifest)[1]
+    manifest["spec"]["placement"]["whenFull"] = "Provision"
+    assert sentence not in omnistage("plan", manifest)[1]
+
+
+def test_the_help_names_the_kinds_that_predict_moves(capsys):
+    with pytest.raises(SystemExit):
+        main(["plan", "--help"])
+    assert "omnistages,deployments,configmaps" in capsys.readouterr().out

@@ -147,3 +147,55 @@ async def test_a_pod_that_only_claims_to_be_a_stage_pod_counts_as_another_worklo
     impostor["metadata"]["annotations"] = {names.DEVICES: "many"}
     (result,) = plan(FakeCluster(gpu_node("a", 4), impostor), gang("new", 4, priority="high"))
     assert victims(result) == ["Pod t"]
+
+
+@pytest.mark.parametrize("waiting_for", ["Moves", "Preemption"])
+@on_virtual_time
+async def test_a_move_or_a_preemption_that_is_under_way_is_waited_for(waiting_for):
+    async with FakeCluster(gpu_node("a", 4), gpu_node("b", 4)) as cluster:
+        await cluster.apply_on("a", gang("x", 1, priority="low", movable=waiting_for == "Moves"))
+        await cluster.apply_on("b", gang("y", 3, movable=False))
+        new = gang("new", 4, priority="high")
+        cluster.history.clear()
+        cluster.put(new)
+        await cluster.until(lambda: cluster.changes("created", "deleted"))
+        assert cluster.status("new")["queue"]["waitingFor"] == waiting_for
+        (result,) = plan(cluster, new)
+    assert (nodes(result), victims(result)) == (["a"], [])
+    assert "It must wait for pods that are already leaving a." in result["warnings"]
+
+
+@pytest.mark.parametrize(("heartbeat", "fits"), [("00:00:30", True), ("01:00:00", False)])
+def test_a_snapshot_is_judged_at_its_own_time(heartbeat, fits):
+    reporting, terminating = gpu_node("a", 4), foreign("t", "a", 4)
+    ready = {"type": "Ready", "status": "True", "lastHeartbeatTime": f"2020-01-01T{heartbeat}Z"}
+    reporting["status"]["conditions"] = [ready]
+    terminating["metadata"]["deletionTimestamp"] = "2020-01-01T00:01:00Z"
+    file = io.BytesIO(json.dumps({"items": [reporting, terminating]}).encode())
+    snapshot = snapshots.load(file, Settings().table)
+    (result,) = preview.for_pipelines([loader.parse(gang("new", 4))], Settings(), *snapshot)
+    assert result.placed == fits
+
+
+@on_virtual_time
+async def test_a_pipeline_preempts_an_earlier_one_of_its_file_in_an_empty_cluster():
+    results = plan(FakeCluster(gpu_node("a", 4)), gang("first", 4), gang("urgent", 4, priority="high"))
+    assert list(map(victims, results)) == [[], ["Pipeline first"]]
+
+
+@on_virtual_time
+async def test_a_pipeline_with_a_missing_priority_class_does_not_fit_and_takes_nothing():
+    typo, later = plan(FakeCluster(gpu_node("a", 4)), gang("typo", 4, priority="hihg"), gang("later", 4))
+    assert (typo["placed"], later["placed"]) == (False, True)
+    assert typo["reasons"][0].startswith("The PriorityClass hihg does not exist")
+
+
+@on_virtual_time
+async def test_a_pipeline_with_a_queue_label_is_warned_that_kueue_must_admit_it():
+    queued = gang("queued", 1)
+    queued["metadata"]["labels"] = {names.QUEUE: "team"}
+    results = plan(FakeCluster(gpu_node("a", 4)), queued, gang("plain", 1))
+    assert ["only after Kueue admits it" in " ".join(result["warnings"]) for result in results] == [
+        True,
+        False,
+    ]
