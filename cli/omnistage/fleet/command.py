@@ -17,4 +17,4 @@ def fleet(options: argparse.Namespace) -> None:
     if options.output == "json":
         print(json.dumps(content, indent=2))
     else:
-        print(text.render(content, datetime.now(UTC)))
+        print(text.render(content, options.namespace, datetime.now(UTC)))

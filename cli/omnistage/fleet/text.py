@@ -16,7 +16,7 @@ _PREFIXES = {"OmniPipeline": "", "Pod": "pod ", "ResourceClaim": "claim "}
 _TIME_UNITS = (("d", 24 * 3600), ("h", 3600), ("m", 60))
 
 
-def render(report: Json, now: datetime) -> str:
+def render(report: Json, namespace: str | None, now: datetime) -> str:
     nodes = tables.lines(
         ["NODE", "PRODUCT", *map(str.upper, _NODE_COUNTS), "HELD BY"], list(map(_node_row, report["nodes"]))
     )
@@ -27,10 +27,11 @@ def render(report: Json, now: datetime) -> str:
         ["POSITION", "PIPELINE", "PRIORITY", "WAITED", "WAITING FOR", "REASON"],
         [row for entry in report["queue"] for row in _queue_rows(entry, now)],
     )
+    where = f" in {namespace}" if namespace else ""
     sections = [
         nodes,
         products or ["No node has an accelerator that Omnistage recognizes."],
-        queue if queue or report["notes"] else ["No pipeline is waiting."],
+        queue if queue or report["notes"] else [f"No pipeline is waiting{where}."],
         report["notes"],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from omnistage import tables
 from omnistage_api import Json
-from omnistage_operator import issues
 
 _Row = dict[str, str]
 
@@ -44,8 +43,6 @@ def _scheduling_lines(report: Json) -> Iterator[str]:
         yield f"{subject} at {preemption['time']}. {preemption['message']}"
     if queue := report["queue"]:
         yield f"Number {queue['position']} in the queue, since {queue['since']}. {queue['message']}"
-        if nodes := [reservation["node"] for reservation in queue.get("reservations", [])]:
-            yield f"Capacity is reserved for it on {issues.join_words(nodes)}."
 
 
 def _stage_rows(report: Json) -> Iterator[_Row]:

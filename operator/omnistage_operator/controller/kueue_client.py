@@ -19,7 +19,8 @@ from omnistage_operator.rollout.planner import Plan, Planner
 _NOT_INSTALLED = Issue(
     Reason.KUEUE_MISSING,
     f"The pipeline has the label {names.QUEUE}, but the cluster does not serve Workloads of "
-    f"{names.KUEUE}/{names.KUEUE_VERSION}. No stage pod is created. Install Kueue, or remove the label.",
+    f"{names.KUEUE}/{names.KUEUE_VERSION}. No new stage pod is created. Install Kueue, or remove the "
+    "label.",
 )
 
 

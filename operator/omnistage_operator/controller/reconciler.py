@@ -168,9 +168,7 @@ class PipelineReconciler:
             decision = self._without_nomination(decision)
         memory.creation_backoffs = replicas.backoffs
         outcome, attempt = await self._conclude(plan, executor, result, prepared.cell_failures.issues)
-        outcome = outcome._replace(
-            obstacles=[*scheduling.nomination_issues(decision.nomination), *outcome.obstacles]
-        )
+        outcome = outcome._replace(obstacles=scheduling.with_nominations(outcome.obstacles, decision))
         memory.unschedulable_since = prepared.node_rejections.unschedulable_since
 
         avoided_nodes = completion.nodes_to_avoid(plan, prepared.node_rejections.rejections, attempt)

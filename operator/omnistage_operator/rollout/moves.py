@@ -10,10 +10,11 @@ from collections.abc import Collection, Iterable, Mapping, Set
 from datetime import timedelta
 from typing import NamedTuple
 
-from omnistage_operator import names
+from omnistage_operator import kube, names
 from omnistage_operator.desired.roles import Role
 from omnistage_operator.desired.states import DesiredState
 from omnistage_operator.desired.units import PlacementUnit
+from omnistage_operator.issues import join_words
 from omnistage_operator.observed import ObservedReplica
 from omnistage_operator.placement import step_budget
 from omnistage_operator.podspec import common
@@ -33,6 +34,14 @@ class Move(NamedTuple):
 
     predecessor: ObservedReplica
     successor: ObservedReplica
+
+    def explanation(self) -> str:
+        """Return where to and why, as the words that follow "moved"."""
+        old, new = (join_words(sorted({part.node for part in replica.parts})) for replica in self)
+        return (
+            f"from {old} to {new}, so that a waiting pipeline fits. To prevent moves, set "
+            "spec.placement.movable: false."
+        )
 
 
 def in_progress(replicas: Iterable[ObservedReplica]) -> list[Move]:
@@ -111,7 +120,9 @@ def _successor(
     (successor,) = batch.new_replicas
     old_nodes = {part.node for part in replica.parts} - set(nodes)
     annotations = {names.PREDECESSOR: replica.uid, names.MOVED_FROM: " ".join(sorted(old_nodes))}
-    objects = [
-        common.merge_layers([body, {"metadata": {"annotations": annotations}}]) for body in successor.objects
-    ]
+    moved = f"This replica was moved {Move(replica, successor.replica).explanation()}"
+    objects = []
+    for body in successor.objects:
+        why = {names.WHY: f"{kube.annotation(body, names.WHY)} {moved}"} if body["kind"] == "Pod" else {}
+        objects.append(common.merge_layers([body, {"metadata": {"annotations": annotations | why}}]))
     return batch._replace(new_replicas=[dataclasses.replace(successor, objects=objects)])

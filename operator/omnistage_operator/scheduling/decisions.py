@@ -49,6 +49,8 @@ class Decision(NamedTuple, Generic[Result]):
     """By pipeline, the devices that the attempt takes from its reservation."""
     evicted_pods: Sequence[Displacement] = ()
     """The pods that kube-scheduler will evict for the attempt."""
+    binding: Sequence[Nomination] = ()
+    """If replicas are unplaced, the other pipelines' nominations that kept capacity from them."""
 
 
 def decide(
@@ -97,7 +99,7 @@ def decide(
         if attempt.is_better_than(decision.attempt):
             decision = Decision(attempt, evicted_pods=current.due)
 
-    return _with_nomination(decision, state, applicant, inventory, place, now)
+    return _with_nomination(decision._replace(binding=binding), state, applicant, inventory, place, now)
 
 
 def _backfill(

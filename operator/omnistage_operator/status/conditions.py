@@ -181,7 +181,9 @@ def _progressing(plan: Plan, outcome: ReconcileOutcome) -> ConditionState:
         return _from_issues(_capacity_is_coming(plan, outcome.obstacles[0]), outcome.obstacles)
     what = "cells" if desired.revision.resolved.runtime.runs_cells else "stage replicas"
     reason = rollout_state.reason(plan, has_failures=bool(outcome.pod_issues))
-    return ConditionState(True, reason, f"{ready} of {wanted} {what} are ready with the current spec.")
+    lines = [f"{ready} of {wanted} {what} are ready with the current spec."]
+    lines += (f"A replica is being moved {move.explanation()}" for move in rollout_state.current_moves(plan))
+    return ConditionState(True, reason, "\n".join(dict.fromkeys(lines)))
 
 
 def _capacity_is_coming(plan: Plan, first_obstacle: Issue) -> bool:

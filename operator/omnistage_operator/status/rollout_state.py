@@ -14,7 +14,7 @@ def reason(plan: Plan, has_failures: bool) -> Reason:
         return Reason.ROLLING_OUT
     if has_failures:
         return Reason.RECOVERING
-    if moves.in_progress(observed.replicas) or any(new.predecessor for new in plan.actions.planned_replicas):
+    if current_moves(plan):
         return Reason.MOVING
     has_unready = any(replica.live and not replica.ready for replica in observed.replicas)
     if has_unready or plan.actions.batches:
@@ -22,6 +22,14 @@ def reason(plan: Plan, has_failures: bool) -> Reason:
     if plan.actions.delete or any(pod.is_draining(plan.now) for pod in observed.pods):
         return Reason.TERMINATING
     return Reason.STARTING
+
+
+def current_moves(plan: Plan) -> list[moves.Move]:
+    """Return the moves that are in progress, and those that the plan begins."""
+    replicas = plan.observed.replicas
+    by_uid = {replica.uid: replica for replica in replicas}
+    successors = (new for new in plan.actions.planned_replicas if new.predecessor)
+    return [*moves.in_progress(replicas), *(moves.Move(by_uid[new.predecessor], new) for new in successors)]
 
 
 def shortfall(plan: Plan) -> str | None:

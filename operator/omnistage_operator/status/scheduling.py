@@ -4,7 +4,7 @@ No message names an object of another namespace.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from datetime import datetime
 
 from omnistage_api.v1alpha1.pipeline import OmniPipeline
@@ -13,6 +13,9 @@ from omnistage_operator import kube
 from omnistage_operator.capacity import amounts
 from omnistage_operator.capacity.usage import Reservation
 from omnistage_operator.issues import Issue, join_words
+from omnistage_operator.placement import filters
+from omnistage_operator.rollout.planner import Plan
+from omnistage_operator.scheduling.decisions import Decision
 from omnistage_operator.scheduling.nominations import Displacement, Nomination, Rank
 
 _MAX_NODE_NAMES = 3
@@ -50,7 +53,33 @@ def recorded_reservations(queue: QueueStatus) -> list[Reservation]:
     return [Reservation(entry.node, amounts.parse(entry.resources)) for entry in queue.reservations]
 
 
-def nomination_issues(nomination: Nomination | None) -> list[Issue]:
+def with_nominations(obstacles: Sequence[Issue], decision: Decision[Plan]) -> list[Issue]:
+    """Return a plan's obstacles, with what is freed for the pipeline and what is reserved for others."""
+    issues = [*_own_nomination(decision.nomination), *obstacles]
+    lacks_capacity = any(issue.reason == Reason.NO_ROOM for issue in obstacles)
+    if lacks_capacity and (nodes := _usable_reserved_nodes(decision)):
+        message = (
+            f"Capacity on {_node_list(nodes)} is reserved for another pipeline, and does not count as free."
+        )
+        issues.append(Issue(Reason.NO_ROOM, message))
+    return issues
+
+
+def _usable_reserved_nodes(decision: Decision[Plan]) -> set[str]:
+    """Return the nodes that are reserved for other pipelines, and that suit an unplaced unit."""
+    plan = decision.attempt.result
+    if not plan.demand or not decision.binding:
+        return set()
+    reserved = plan.inventory.restricted_to({node for other in decision.binding for node in other.nodes})
+    return {
+        candidate.node
+        for gang in plan.demand.gangs
+        for unit in gang.units
+        for candidate in filters.feasible_candidates(unit, reserved, plan.demand.rejections)
+    }
+
+
+def _own_nomination(nomination: Nomination | None) -> list[Issue]:
     """Return an issue if other pods are being moved or stopped for the pipeline."""
     if not nomination or not nomination.is_firm:
         return []
@@ -71,7 +100,7 @@ def preemption(
     replicas = [uid for eviction in evictions for uid in eviction.replicas]
     is_whole = any(eviction.kind == "Pipeline" for eviction in evictions)
     if is_whole:
-        what = "this pipeline. It drains, and starts again when every stage fits."
+        what = "this pipeline. It starts again when every stage fits."
     else:
         what = f"{len(replicas)} of this pipeline's replicas. Every stage keeps at least one."
     return Preemption(
@@ -82,16 +111,20 @@ def preemption(
     )
 
 
-def _waiting_message(nomination: Nomination) -> str:
-    nodes = sorted(nomination.nodes)
+def _node_list(node_names: Set[str]) -> str:
+    nodes = sorted(node_names)
     if len(nodes) > _MAX_NODE_NAMES:
         nodes[_MAX_NODE_NAMES:] = [f"{len(nodes) - _MAX_NODE_NAMES} more nodes"]
-    reserved = f"Capacity on {join_words(nodes)} is reserved for it."
+    return join_words(nodes)
+
+
+def _waiting_message(nomination: Nomination) -> str:
+    reserved = f"Capacity on {_node_list(nomination.nodes)} is reserved for it."
     if nomination.waiting_for == "Moves":
         return f"{reserved} It starts when other pipelines' replicas have been moved from there."
     if nomination.waiting_for == "Preemption":
         return f"{reserved} It starts when the pods of lower priority that it preempts have drained."
-    return f"{reserved} It starts when the pods that use this capacity have ended, or can be moved."
+    return f"{reserved} It starts when the pods that use this capacity have gone."
 
 
 def _by_node(reservations: Sequence[Reservation]) -> list[NodeReservation]:

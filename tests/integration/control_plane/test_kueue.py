@@ -58,7 +58,7 @@ def test_with_the_label_no_pod_starts_until_kueue_is_installed_and_has_admitted_
     spot = {"pool": "spot"}
     add_nodes(node("plain", {GPU: 2}), node("spot", {GPU: 8}, spot, taints=[taint("spot")]))
     space.apply(queued(pipeline(on=["cuda"])))
-    space.condition("Placed", "KueueMissing")
+    space.condition("Placed", "KueueMissing", words="No new stage pod")
 
     request.getfixturevalue("team")
     tolerations = [{"key": "spot", "operator": "Exists"}]

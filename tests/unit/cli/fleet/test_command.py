@@ -202,7 +202,11 @@ async def test_status_shows_the_queue_entry_and_a_preemption(api_server, command
     assert out.split("\n\n")[1].splitlines() == [
         "Preempted at 2030-01-01T00:00:00Z. By prod.",
         f"Number 4 in the queue, since {body['status']['queue']['since']}. It waits for capacity.",
-        "Capacity is reserved for it on a and b.",
     ]
     _, out, _ = await command("status", "demo", "-o", "json")
     assert json.loads(out).items() >= {"queue": body["status"]["queue"], "preemption": preemption}.items()
+
+
+def test_an_empty_queue_is_said_to_be_that_of_the_namespace(fleet):
+    out = fleet(gpus("a", "H100", 8), waiting("big"), priority_class("high", 9), options=["-n", "speech"])
+    assert out.splitlines()[-1] == "No pipeline is waiting in speech."

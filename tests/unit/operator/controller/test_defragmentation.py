@@ -209,3 +209,16 @@ async def test_a_neighbour_replaces_its_lost_pod_while_a_replica_is_being_moved_
         cluster.remove("Pod", kube.name_of(pod))
         await cluster.settle()
         assert cluster.nodes_of("neighbour") == ["a"]
+
+
+@on_virtual_time
+async def test_a_moved_pipeline_is_told_where_to_and_why():
+    async with fragmented() as cluster:
+        cluster.put(gang("large", 4))
+        await cluster.until(lambda: cluster.reason("small", "Progressing") == "Moving")
+        message = kube.condition(cluster.pipeline("small"), "Progressing")["message"]
+        await cluster.settle()
+        (successor,) = cluster.status("small")["pods"]
+    for text in (message, successor["why"]):
+        assert "moved from a to b, so that a waiting pipeline fits" in text
+        assert "placement.movable: false" in text

@@ -46,6 +46,7 @@ async def test_both_pipelines_report_the_preemption_until_it_is_over():
         await cluster.until(lambda: cluster.serving() == {"urgent"})
         preemption = cluster.status("victim")["preemption"]
         assert (preemption["scope"], "urgent" in preemption["message"]) == ("Pipeline", True)
+        assert "drains" not in preemption["message"]
         assert cluster.status("victim")["queue"]["position"] == 1
         assert "queue" not in cluster.status("urgent")
 

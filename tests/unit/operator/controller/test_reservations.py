@@ -172,3 +172,17 @@ async def test_a_reservation_stays_while_a_backfilled_pod_is_being_created():
         await cluster.until(lambda: cluster.nodes_of("fill"))
         await cluster.settle()
         assert (reserved_nodes(cluster, "large"), cluster.nodes_of("fixed")) == (["a"], [])
+
+
+@on_virtual_time
+async def test_a_later_pipeline_is_told_that_the_idle_devices_are_reserved_but_not_for_whom():
+    async with reserved_node() as cluster:
+        await cluster.apply(gang("later", 1), gang("elsewhere", 1, on=["npu"]))
+        large, later, elsewhere = (
+            kube.condition(cluster.pipeline(name), "Placed")["message"]
+            for name in ("large", "later", "elsewhere")
+        )
+        assert cluster.status("large")["queue"]["message"].endswith("that use this capacity have gone.")
+    assert "Capacity on a is reserved for another pipeline" in later
+    assert "large" not in later
+    assert "another pipeline" not in large + elsewhere
