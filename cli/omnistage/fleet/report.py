@@ -12,7 +12,7 @@ from omnistage_operator.dry_run.snapshots import Snapshot
 from omnistage_operator.fleet import device_counts, holders, waiting
 from omnistage_operator.fleet.device_counts import DevicePool
 from omnistage_operator.fleet.holders import Holder
-from omnistage_operator.fleet.waiting import WaitingPipeline
+from omnistage_operator.fleet.waiting import QueueEntry
 
 
 def build(snapshot: Snapshot, namespace: str | None, is_complete: bool) -> Json:
@@ -42,7 +42,7 @@ def build(snapshot: Snapshot, namespace: str | None, is_complete: bool) -> Json:
 
 
 def _nodes(
-    pools: Sequence[DevicePool], inventory: Inventory, pipelines: list[Json], queue: list[WaitingPipeline]
+    pools: Sequence[DevicePool], inventory: Inventory, pipelines: list[Json], queue: list[QueueEntry]
 ) -> Iterator[Json]:
     """Yield an entry for each product on each node."""
     full_names = {names.child(name): name for name in map(kube.name_of, pipelines)}
@@ -86,7 +86,7 @@ def _concerns(node: Json, namespace: str) -> bool:
     return any(holder["namespace"] == namespace for holder in (*node["holders"], *node["reservations"]))
 
 
-def _queue_entry(position: int, pipeline: WaitingPipeline) -> Json:
+def _queue_entry(position: int, pipeline: QueueEntry) -> Json:
     return {
         "namespace": pipeline.namespace,
         "name": pipeline.name,
@@ -106,7 +106,7 @@ def _why_unplaced(pipeline: Json) -> str | None:
     return None
 
 
-def _omissions(inventory: Inventory, pipelines: list[Json], queue: list[WaitingPipeline]) -> Iterator[str]:
+def _omissions(inventory: Inventory, pipelines: list[Json], queue: list[QueueEntry]) -> Iterator[str]:
     """Yield what the report cannot show, because a snapshot file leaves out a kind of object."""
     if not pipelines:
         yield "The snapshot has no OmniPipeline, so it shows no queue and no reservation."

@@ -12,7 +12,7 @@ from omnistage_api import Json
 from omnistage_api.v1alpha1.status import WaitingFor
 from omnistage_operator.capacity.inventory import Inventory
 from omnistage_operator.fleet import device_counts, waiting
-from omnistage_operator.fleet.waiting import WaitingPipeline
+from omnistage_operator.fleet.waiting import QueueEntry
 
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120)
 _WAIT_SECONDS = (1, 10, 30, 60, 120, 300, 600, 1200, 1800, 3600, 2 * 3600, 4 * 3600, 12 * 3600, 24 * 3600)
@@ -102,7 +102,7 @@ def _condition_gauge(pipelines: list[Json]) -> GaugeMetricFamily:
     return gauge
 
 
-def _device_gauges(inventory: Inventory, queue: list[WaitingPipeline]) -> list[GaugeMetricFamily]:
+def _device_gauges(inventory: Inventory, queue: list[QueueEntry]) -> list[GaugeMetricFamily]:
     by_state = GaugeMetricFamily(
         "omnistage_scheduler_devices", "Devices by state.", labels=["platform", "product", "state"]
     )
@@ -118,7 +118,7 @@ def _device_gauges(inventory: Inventory, queue: list[WaitingPipeline]) -> list[G
     return [by_state, fragmented]
 
 
-def _queue_gauges(queue: list[WaitingPipeline], now: datetime) -> list[GaugeMetricFamily]:
+def _queue_gauges(queue: list[QueueEntry], now: datetime) -> list[GaugeMetricFamily]:
     length = GaugeMetricFamily(
         "omnistage_scheduler_queue_length", "Pipelines in the queue.", labels=["waiting_for"]
     )

@@ -12,7 +12,7 @@ from omnistage_operator.capacity.amounts import UNIT
 from omnistage_operator.capacity.inventory import Inventory
 from omnistage_operator.capacity.nodes import Node
 from omnistage_operator.devices import Offer
-from omnistage_operator.fleet.waiting import WaitingPipeline
+from omnistage_operator.fleet.waiting import QueueEntry
 
 
 class DeviceCounts(NamedTuple):
@@ -47,7 +47,7 @@ class Product(NamedTuple):
     description: str
 
 
-def by_node(inventory: Inventory, queue: Iterable[WaitingPipeline]) -> list[DevicePool]:
+def by_node(inventory: Inventory, queue: Iterable[QueueEntry]) -> list[DevicePool]:
     """Return the counts of each product on each node, in the order of the nodes' names."""
     reserved: dict[str, Counter[str]] = defaultdict(Counter)
     for pipeline in queue:

@@ -13,7 +13,7 @@ from omnistage_operator.capacity.usage import Reservation
 from omnistage_operator.status import scheduling
 
 
-class WaitingPipeline(NamedTuple):
+class QueueEntry(NamedTuple):
     """A pipeline that has replicas in the queue."""
 
     body: Json
@@ -32,7 +32,7 @@ class WaitingPipeline(NamedTuple):
         return kube.name_of(self.body)
 
 
-def in_queue_order(objects: Iterable[Json], classes: Mapping[str, PriorityClass]) -> list[WaitingPipeline]:
+def in_queue_order(objects: Iterable[Json], classes: Mapping[str, PriorityClass]) -> list[QueueEntry]:
     """Return the OmniPipelines among `objects` that wait, by priority and then by age.
 
     The operator refreshes `status.queue.position` only now and then. So that position only breaks ties,
@@ -50,14 +50,14 @@ def _is_waiting(body: Json) -> bool:
     return is_live_pipeline and bool(body.get("status", {}).get("queue"))
 
 
-def _read(body: Json, classes: Mapping[str, PriorityClass]) -> WaitingPipeline:
+def _read(body: Json, classes: Mapping[str, PriorityClass]) -> QueueEntry:
     class_name = body["spec"].get("priorityClassName")
     is_known = not class_name or class_name in classes
     priority = priorities.find(classes, class_name).value if is_known else None
     status = QueueStatus.model_validate(body["status"]["queue"])
     since = datetime.strptime(status.since, "%Y-%m-%dT%H:%M:%S%z")
-    return WaitingPipeline(body, priority, status, since, scheduling.recorded_reservations(status))
+    return QueueEntry(body, priority, status, since, scheduling.recorded_reservations(status))
 
 
-def _rank(pipeline: WaitingPipeline) -> tuple[int, str]:
+def _rank(pipeline: QueueEntry) -> tuple[int, str]:
     return -(pipeline.priority or 0), str(pipeline.body["metadata"].get("creationTimestamp", ""))
