@@ -29,7 +29,7 @@ from omnistage_operator.capacity.usage import NamespacedName, Reservation
 from omnistage_operator.controller import metrics, search_thread
 from omnistage_operator.controller.capacity_informer import CapacityInformer
 from omnistage_operator.controller.reservations import Reservations
-from omnistage_operator.controller.waiting_queue import QueueEntry, WaitingQueue
+from omnistage_operator.controller.waiting_queue import WaitingPipeline, WaitingQueue
 from omnistage_operator.placement import step_budget
 from omnistage_operator.rollout import queueing_hints
 from omnistage_operator.rollout.actions import NewReplica
@@ -258,7 +258,7 @@ class Scheduler:
         self._reservations.grant(key, actions)
         self.queue.pipelines.pop(key, None)
         if actions.unplaced:
-            self.queue.pipelines[key] = QueueEntry(
+            self.queue.pipelines[key] = WaitingPipeline(
                 planner, request.is_outdated, len(actions.reservations), self._loop.time()
             )
         self.queue.record(key, decision)
@@ -267,7 +267,7 @@ class Scheduler:
             metrics.PLACEMENT_SECONDS.observe(time.perf_counter() - started)
         request.result.set_result(decision)
 
-    async def _retry(self, applicant: Applicant, waiting: QueueEntry, inventory: Inventory) -> bool:
+    async def _retry(self, applicant: Applicant, waiting: WaitingPipeline, inventory: Inventory) -> bool:
         """Plan a waiting pipeline again, if that could help it. Return whether it was planned."""
         key = applicant.key
         planner = waiting.planner
@@ -298,7 +298,7 @@ class Scheduler:
             self._apply_retry(key, waiting, decision)
         return True
 
-    def _apply_retry(self, key: NamespacedName, waiting: QueueEntry, decision: Decision[Plan]) -> None:
+    def _apply_retry(self, key: NamespacedName, waiting: WaitingPipeline, decision: Decision[Plan]) -> None:
         """Keep what a retry has found, and have the pipeline reconciled if that is anything new."""
         actions = decision.attempt.result.actions
         nomination = decision.nomination

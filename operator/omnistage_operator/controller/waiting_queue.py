@@ -30,7 +30,7 @@ _FRONT_OF_QUEUE = 8
 
 
 @dataclass
-class QueueEntry:
+class WaitingPipeline:
     """A pipeline whose last plan left replicas unplaced."""
 
     planner: Planner
@@ -63,7 +63,7 @@ class WaitingQueue:
         self._state = SchedulingState(defragmentation)
         self._unreported: set[NamespacedName] = set()
         """The pipelines that a new leader has listed, and whose replicas it does not know yet."""
-        self.pipelines: dict[NamespacedName, QueueEntry] = {}
+        self.pipelines: dict[NamespacedName, WaitingPipeline] = {}
 
     # For the controller and its reconciles.
 
