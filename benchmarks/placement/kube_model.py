@@ -53,7 +53,7 @@ class _Comparison:
     def __init__(self, cluster: BenchmarkCluster, simulation: Any) -> None:
         self._http = cluster.http
         self._simulation = simulation
-        self._model = KubeScheduler(simulation, self._break_tie_as_real_scheduler)
+        self._model = KubeScheduler(simulation, self._break_tie_as_real_scheduler, self._is_still_waiting)
         self._real: dict[str, _PodState] = {}
         self._pod_numbers = itertools.count()
         self._newest_names: dict[tuple[Any, int], str] = {}
@@ -70,15 +70,21 @@ class _Comparison:
         self._start_bound_pods()
         differences = self._modelled_states().items() ^ self._real.items()
         if differences:
+            modelled = dict(differences - self._real.items())
+            real = dict(differences & self._real.items())
             raise RuntimeError(
-                f"After {self.steps} events, the model has {self._modelled_states()}, "
-                f"and differs from kube-scheduler in {differences}."
+                f"After {self.steps} events, the model has {modelled}, and the cluster {real}."
             )
         self.steps += 1
 
     def _break_tie_as_real_scheduler(self, pod: Any, nodes: list[str]) -> str:
         chosen = self._real[self._newest_names[pod.pipeline, pod.stage]].node
         return chosen if chosen in nodes else nodes[0]
+
+    def _is_still_waiting(self, pod: Any) -> bool:
+        """A sort key: of the pods of one priority, those that the real scheduler served come first."""
+        real = self._real[self._newest_names[pod.pipeline, pod.stage]]
+        return not (real.node or real.nominated_node)
 
     def _delete_ended_pods(self) -> None:
         modelled = self._modelled_states()

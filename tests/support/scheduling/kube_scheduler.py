@@ -27,8 +27,13 @@ class PendingPod:
 class KubeScheduler:
     """Binds pods one by one, in order of priority and then of age. One that does not fit blocks no other."""
 
-    def __init__(self, simulation, break_tie=lambda pod, nodes: nodes[0]):
-        """`break_tie` chooses among the nodes with the best score. The real scheduler does so at random."""
+    def __init__(self, simulation, break_tie=lambda pod, nodes: nodes[0], queue_key=lambda pod: 0):
+        """`break_tie` chooses among the nodes with the best score. The real scheduler does so at random.
+
+        `queue_key` orders the pods of one priority before their age does. The real scheduler orders them by
+        their last attempt, which often but not always keeps the order of their age.
+        """
+        self._queue_key = queue_key
         self._simulation = simulation
         self._break_tie = break_tie
         self._vendors = VendorChoice(simulation)
@@ -58,7 +63,7 @@ class KubeScheduler:
     def schedule_pending_pods(self):
         # Trying a pod like one that has just failed would only take time.
         failed = set()
-        for pod in sorted(self.pending.values(), key=lambda pod: -pod.priority):
+        for pod in sorted(self.pending.values(), key=lambda pod: (-pod.priority, self._queue_key(pod))):
             kind = pod.gpus, pod.priority, pod.nodes[0]
             if pod.nominated_node:
                 failed.clear()
