@@ -258,7 +258,8 @@ def test_limited_to_a_namespace_it_needs_and_has_no_right_in_another(space, add_
     inventory = "omnipipelines nodes pods resourcequotas persistentvolumeclaims persistentvolumes"
     inventory += " priorityclasses resourceslices resourceclaims limitranges namespaces"
     reads = {(verb, kind) for verb in ("list", "watch") for kind in inventory.split()}
-    assert rights(other.name) == reads | {("get", "omnipipelines"), ("get", "clusterroles")}
+    reads |= {("get", "omnipipelines"), ("get", "clusterroles"), ("list", "resourceflavors")}
+    assert rights(other.name) == reads
     assert {kind for _, kind in rights("omnistage") - rights(other.name)} == {"leases"}
     assert {verb for verb, kind in rights(space.name) if kind == "secrets"} == {"create"}
 
