@@ -44,7 +44,8 @@ class DesiredState(NamedTuple):
     def priority_classes(self) -> set[str | None]:
         """The names of its stage pods' PriorityClasses. A pod template may set another than the spec's."""
         options = (option for unit in self.units for option in unit.options)
-        return {pod["spec"].get("priorityClassName") for option in options for pod in option.pods}
+        of_pods = {pod["spec"].get("priorityClassName") for option in options for pod in option.pods}
+        return of_pods or {self.revision.pipeline.spec.priority_class_name}
 
     @property
     def deadline_seconds(self) -> int:

@@ -90,6 +90,7 @@ spec:
     whenFull: Provision
     provisionTimeoutSeconds: 300
     lostNodeSeconds: 30
+    movable: false
     accelerators:
       - platform: cuda
         products: [H100]
