@@ -5,6 +5,7 @@ Modules, from the top layer down:
 - `response_writer`: adds the common headers to a response, and reports an error at any point in it.
 - `websocket_memory`: counts incoming WebSocket messages against the memory budget.
 - `http_server`: runs an ASGI app on uvicorn's protocols.
+- `acceptor`: accepts connections in batches.
 - `client_connection`: idle time-outs and the lingering close of a client's connection.
 - `listeners`: listening sockets and their TCP options.
 - `error_handlers`: converts FastAPI's errors to OpenAI's format.

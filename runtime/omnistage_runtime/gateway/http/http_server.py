@@ -26,6 +26,7 @@ from uvicorn.server import ServerState
 
 from omnistage_runtime.errors import RequestError
 from omnistage_runtime.gateway.http import client_connection, listeners, responses
+from omnistage_runtime.gateway.http.acceptor import Acceptor
 from omnistage_runtime.gateway.http.client_connection import ClientConnection, ClientConnections
 from omnistage_runtime.gateway.observability import request_context
 
@@ -35,7 +36,6 @@ MAX_WEBSOCKET_MESSAGE_BYTES = 16 << 20
 SPARE_IDLE_CONNECTIONS = 2048
 """How many connections may be idle, in addition to one for each of the app's `max_requests`."""
 
-_BACKLOG = 2048
 _PING_SECONDS = 40
 _POLL_SECONDS = 0.01
 # An unread body of up to this size is skipped, and its connection is kept for the next request.
@@ -47,7 +47,7 @@ _CONNECTION = "connection"
 class HttpServer:
     """An HTTP/1.1 and WebSocket server that its owner starts and stops."""
 
-    _listening: asyncio.Server
+    _listening: Acceptor
 
     def __init__(self, app: ASGIApp, max_requests: int = 0) -> None:
         self._app = app
@@ -76,8 +76,7 @@ class HttpServer:
         # Accepted connections inherit TCP_NODELAY. asyncio would set it only if the listener had been created
         # with an explicit protocol number.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        loop = asyncio.get_running_loop()
-        self._listening = await loop.create_server(self._accept, sock=listener, backlog=_BACKLOG)
+        self._listening = Acceptor(listener, self._accept)
 
     def stop_listening(self) -> None:
         self._listening.close()
