@@ -129,7 +129,9 @@ async def test_a_leader_may_die_after_any_write_of_a_start_or_a_rollout(space, a
         for manifests in ([pipeline(), pipeline("rival")], [pipeline(sizing={1: {"max_num_seqs": 4}})]):
             space.apply(*manifests)
             while not is_done():
-                deaths += await lead_for_one_write(api_client.ApiClient(connection, "default"), values)
+                api = api_client.ApiClient(connection, "default")
+                await api.discover()
+                deaths += await lead_for_one_write(api, values)
                 assert pods_by_node(space) <= Counter(a=2, b=1)
                 seen |= set(map(uid, space.list("pods", f"{names.COMPONENT}=stage")))
     assert (len(seen), space.pods("rival")) == (3, [])
